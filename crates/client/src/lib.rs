@@ -1,0 +1,1 @@
+//! The async and blocking clients for Tenon.

@@ -1,0 +1,1 @@
+//! Tenon's per-core workers: connections, steering, fair queues and stealing.

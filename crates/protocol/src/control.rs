@@ -1,0 +1,180 @@
+//! Control requests: signing in, tenants and extensions. They are rare, so they travel as postcard.
+//!
+//! ```text
+//! 0         2    6
+//! | session | id | a Command ...
+//! ```
+//!
+//! The reply is a bytes value that holds, as postcard, the type that each [`Command`] names.
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::frame::{self, Kind, View};
+use crate::reader::Reader;
+use crate::{Error, RequestId, Session, Sink, ValueReader, reply, tag};
+
+/// The name under which the operator signs in. No tenant can have it.
+pub const OPERATOR: &str = "admin";
+
+/// A secret that signs its holder in. `Debug` does not show it.
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Token(pub String);
+
+impl std::fmt::Debug for Token {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Token(..)")
+    }
+}
+
+/// What a control request asks for. New commands go at the end: the position is the opcode.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "each variant describes its fields")]
+pub enum Command {
+    /// Binds the request's session to a tenant, or to the [`OPERATOR`], before any later frame
+    /// runs. A failure leaves the session unbound and the connection open. Answers `()`.
+    SignIn { name: String, token: Token },
+    /// For the operator. Answers the new tenant's [`Token`].
+    CreateTenant { name: String },
+    /// For the operator. Answers `Vec<TenantInfo>`, by name.
+    ListTenants,
+    /// For the operator, or the tenant itself. Answers [`TenantInfo`].
+    ShowTenant { name: String },
+    /// For the operator. The old token and its sessions stop working. Answers the new [`Token`].
+    RotateToken { name: String },
+    /// For the operator. Removes the tenant with its records and extensions. Answers `()`.
+    DeleteTenant { name: String },
+    /// Builds `source` and makes it the extension `name`. Diagnostics and panics cite
+    /// `file_name`. Answers [`Pushed`].
+    Push { name: String, file_name: String, source: String },
+    /// Answers `Vec<ExtensionInfo>`, by name.
+    ListExtensions,
+    /// Answers the newest lines of an extension's log as `Vec<LogLine>`, oldest first.
+    ExtensionLogs { name: String },
+    /// Answers `()`.
+    RemoveExtension { name: String },
+    /// For the operator. Answers [`ServerInfo`].
+    ShowServer,
+}
+
+/// A tenant and what it stores.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TenantInfo {
+    /// Its name.
+    pub name: String,
+    /// Its records, with expired ones that the cleaner has not reached.
+    pub records: u64,
+    /// The bytes that those records take in the heap.
+    pub stored_bytes: u64,
+    /// How many extensions it has.
+    pub extensions: u64,
+}
+
+/// An extension that can be called.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ExtensionInfo {
+    /// Its name.
+    pub name: String,
+    /// 1 after the first push, and one more after each.
+    pub version: u64,
+    /// Its functions, in the order of the source.
+    pub functions: Vec<FunctionInfo>,
+}
+
+/// A function that can be called.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FunctionInfo {
+    /// Its name.
+    pub name: String,
+    /// Its parameters after `db`, and its result: `(key: &[u8]) -> Option<ReadBuf>`.
+    pub signature: String,
+    /// The first line of its doc comment.
+    pub doc: String,
+}
+
+/// The outcome of a push.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pushed {
+    /// The extension as it now is.
+    pub extension: ExtensionInfo,
+    /// The compiler's warnings, rendered; empty if there are none.
+    pub warnings: String,
+}
+
+/// A line of an extension's log: what it passed to `db.log`, or a panic.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LogLine {
+    /// When the call ended, in milliseconds since the Unix epoch.
+    pub at_ms: u64,
+    /// The function that was called.
+    pub function: String,
+    /// The tenant's text, which may hold control characters.
+    pub text: String,
+}
+
+/// The server's workers and memory.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ServerInfo {
+    /// The memory that the heap and the indexes hold.
+    pub store_bytes: u64,
+    /// What each worker has done since the start.
+    pub workers: Vec<WorkerInfo>,
+}
+
+/// What one worker has done.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct WorkerInfo {
+    /// The time slices that it has run, stolen ones included.
+    pub slices: u64,
+    /// The tasks that it took from other workers.
+    pub stolen: u64,
+}
+
+/// One command, for one session.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Request {
+    /// The id that the reply will carry.
+    pub id: RequestId,
+    /// Who asks.
+    pub session: Session,
+    /// What is asked for.
+    pub command: Command,
+}
+
+impl Request {
+    /// Appends the request to `out` as a whole frame.
+    pub fn encode_frame(&self, out: &mut Vec<u8>) {
+        let frame = frame::begin(out, Kind::Control, View::SINGLE);
+        out.write(&self.session.0.to_le_bytes());
+        out.write(&self.id.0.to_le_bytes());
+        out.write(&to_postcard(&self.command));
+        frame.finish(out);
+    }
+
+    /// Reads the body of a control frame.
+    pub fn decode(body: &[u8]) -> Result<Self, Error> {
+        let read = |mut input: Reader| {
+            let session = Session(u16::from_le_bytes(input.array()?));
+            let id = RequestId(input.u32()?);
+            Some(Self { id, session, command: postcard::from_bytes(input.0).ok()? })
+        };
+        read(Reader(body)).ok_or_else(|| Error::malformed("control request"))
+    }
+}
+
+/// Appends a whole reply that carries a command's answer.
+pub fn encode_answer(out: &mut Vec<u8>, id: RequestId, answer: &impl Serialize) {
+    let reply = reply::begin(out, id);
+    out.string(tag::BYTES, &to_postcard(answer));
+    reply.finish(out);
+}
+
+/// Reads a command's answer from the encoded value of its reply.
+pub fn decode_answer<T: DeserializeOwned>(encoded: &[u8]) -> Result<T, Error> {
+    let bytes = ValueReader::new(encoded).bytes()?;
+    postcard::from_bytes(bytes).map_err(|_| Error::malformed("control answer"))
+}
+
+fn to_postcard(message: &impl Serialize) -> Vec<u8> {
+    postcard::to_stdvec(message).expect("control messages have known lengths")
+}

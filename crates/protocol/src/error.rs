@@ -1,0 +1,89 @@
+//! The error of a request, as it travels and as its caller sees it.
+
+/// What went wrong, which tells the caller what to do next.
+///
+/// After any kind but [`OutcomeUnknown`](Self::OutcomeUnknown) and
+/// [`UnexpectedType`](Self::UnexpectedType), the request has changed nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The function returned its own error; the message is the function's.
+    Function = 1,
+    /// The function panicked; the message has the line.
+    Panic,
+    /// A size, memory or time limit was reached.
+    Limit,
+    /// The request cannot be right: a bad name, bad arguments, a counter that is not a number.
+    Invalid,
+    /// No such tenant, extension or function.
+    NotFound,
+    /// A tenant of that name exists.
+    AlreadyExists,
+    /// A record does not have the version that the request expected.
+    Conflict,
+    /// The name or token is wrong, or does not allow this request.
+    Unauthorized,
+    /// The source was refused; the message holds the diagnostics.
+    Build,
+    /// The request did not run, and may succeed later: no connection, a full queue, no `rustc`.
+    Unavailable,
+    /// The other end does not speak this protocol. The connection closes.
+    Protocol,
+    /// The batch was routed by a view that is not the node's.
+    StaleView,
+    /// The request was sent and no reply came. It may or may not have taken effect.
+    OutcomeUnknown,
+    /// The request succeeded, but its result is not of the type that the caller asked for.
+    UnexpectedType,
+}
+
+impl ErrorKind {
+    /// The kinds that a server sends.
+    const SENT: [Self; 12] = [
+        Self::Function,
+        Self::Panic,
+        Self::Limit,
+        Self::Invalid,
+        Self::NotFound,
+        Self::AlreadyExists,
+        Self::Conflict,
+        Self::Unauthorized,
+        Self::Build,
+        Self::Unavailable,
+        Self::Protocol,
+        Self::StaleView,
+    ];
+
+    pub(crate) fn from_code(code: u8) -> Option<Self> {
+        Self::SENT.into_iter().find(|kind| *kind as u8 == code)
+    }
+}
+
+/// A failed request: a kind to match on, and a message for people.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{}", .0.1)]
+pub struct Error(Box<(ErrorKind, String)>);
+
+impl Error {
+    /// An error of this kind.
+    #[cold]
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self(Box::new((kind, message.into())))
+    }
+
+    /// What went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.0
+    }
+
+    /// The cause and, where there is one, the remedy. It may hold a tenant's text.
+    pub fn message(&self) -> &str {
+        &self.0.1
+    }
+
+    #[cold]
+    pub(crate) fn malformed(what: &str) -> Self {
+        Self::new(ErrorKind::Protocol, format!("malformed {what}"))
+    }
+}

@@ -1,0 +1,25 @@
+//! Tenon's wire protocol: frames, requests and replies, with no I/O.
+//!
+//! A client sends [`frame`]s that hold a batch of [`Request`]s or one [`control`] request. The
+//! server answers with frames of [`reply`]s, each a [`Value`] or an [`Error`] under its request's
+//! id. `docs/protocol.md` gives the bytes.
+#![forbid(unsafe_code)]
+
+mod args;
+pub mod control;
+mod error;
+pub mod frame;
+pub mod limits;
+mod reader;
+pub mod reply;
+mod request;
+mod url;
+mod value;
+
+pub use args::{Arg, IntoArgs};
+pub use error::{Error, ErrorKind};
+pub use request::{Expiry, Operation, Request, RequestId, Session, Step, Steps};
+pub use tenon_sdk::Table;
+pub use tenon_sdk::wire::{List, Sink, tag};
+pub use url::Url;
+pub use value::{FromValue, Value, ValueReader};

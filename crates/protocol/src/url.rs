@@ -1,0 +1,57 @@
+//! The URL that holds all a client needs: `tenon://TENANT:TOKEN@HOST:PORT`.
+
+use std::fmt;
+use std::str::FromStr;
+
+use fluent_uri::Uri;
+
+use crate::control::Token;
+use crate::{Error, ErrorKind};
+
+const DEFAULT_PORT: u16 = 7411;
+
+/// A server's address and a sign-in. `Display` shows the token; `Debug` and errors do not.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Url {
+    /// The tenant's name, or [`OPERATOR`](crate::control::OPERATOR).
+    pub name: String,
+    /// The secret that signs it in.
+    pub token: Token,
+    /// The server, as `HOST:PORT`.
+    pub address: String,
+}
+
+impl FromStr for Url {
+    type Err = Error;
+
+    /// White space and a byte-order mark around the URL are ignored, since it is kept in files.
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let invalid = |cause: &str| {
+            let message = format!("the URL {cause}; write tenon://TENANT:TOKEN@HOST:PORT");
+            Error::new(ErrorKind::Invalid, message)
+        };
+        let text = text.trim_start_matches('\u{feff}').trim();
+        let uri = Uri::parse(text).map_err(|cause| invalid(&format!("is malformed ({cause})")))?;
+        let authority = (uri.authority())
+            .filter(|_| uri.scheme().as_str().eq_ignore_ascii_case("tenon"))
+            .ok_or_else(|| invalid("does not start with tenon://"))?;
+        let (name, token) = (authority.userinfo())
+            .and_then(|user| user.as_str().split_once(':'))
+            .ok_or_else(|| invalid("lacks a tenant and a token"))?;
+        let port = authority.port_to_u16().map_err(|_| invalid("has a port above 65535"))?;
+        if authority.host().is_empty() {
+            return Err(invalid("lacks a host"));
+        }
+        if !matches!(uri.path().as_str(), "" | "/") || uri.has_query() || uri.has_fragment() {
+            return Err(invalid("goes on after the port"));
+        }
+        let address = format!("{}:{}", authority.host(), port.unwrap_or(DEFAULT_PORT));
+        Ok(Self { name: name.to_owned(), token: Token(token.to_owned()), address })
+    }
+}
+
+impl fmt::Display for Url {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "tenon://{}:{}@{}", self.name, self.token.0, self.address)
+    }
+}

@@ -1,0 +1,1 @@
+//! Loads Tenon extensions and runs their functions as transactions.

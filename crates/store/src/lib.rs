@@ -1,0 +1,1 @@
+//! Tenon's embeddable transactional key-value store.
