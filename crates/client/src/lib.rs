@@ -1,1 +1,43 @@
-//! The async and blocking clients for Tenon.
+//! The async and [blocking] clients for Tenon.
+//!
+//! ```no_run
+//! # async fn example() -> tenon_client::Result<()> {
+//! let client = tenon_client::Client::connect("tenon://shop:TOKEN@127.0.0.1:7411").await?;
+//! client.put("greeting", "hello").await?;
+//! let left = client.call::<u64>("bank.transfer", ("alice", "bob", 25)).await?;
+//! # Ok(()) }
+//! ```
+//!
+//! Clone a [`Client`] into as many tasks as you like: requests that are made together travel in
+//! one batch. A lost connection is made again, and a request is resent only if it is known not to
+//! have run or is safe to repeat. Otherwise it fails with [`ErrorKind::OutcomeUnknown`].
+#![forbid(unsafe_code)]
+
+mod admin;
+mod backoff;
+pub mod blocking;
+mod client;
+mod connection;
+mod message;
+mod operations;
+mod options;
+mod pipeline;
+mod scan;
+mod transaction;
+
+pub use client::Client;
+pub use operations::{PutOptions, Record};
+pub use options::Options;
+pub use pipeline::{Handle, Pipeline, Replies};
+pub use scan::{Page, Scan};
+pub use tenon_protocol::control::{
+    ExtensionInfo, FunctionInfo, LogLine, OPERATOR, Pushed, ServerInfo, TenantInfo, Token,
+    WorkerInfo,
+};
+pub use tenon_protocol::{
+    Arg, Error, ErrorKind, Expiry, FromValue, IntoArgs, Table, Url, Value, ValueReader, limits,
+};
+pub use transaction::Transaction;
+
+/// The outcome of a request.
+pub type Result<T, E = Error> = std::result::Result<T, E>;

@@ -5,6 +5,8 @@
 //! | opcode | session | id | the operation's fields ...
 //! ```
 
+use std::time::{Duration, SystemTime};
+
 use crate::reader::Reader;
 use crate::{Error, List, Sink, Table};
 
@@ -31,6 +33,24 @@ pub enum Expiry {
     AtMs(u64),
     /// This many milliseconds after the server runs the request.
     AfterMs(u64),
+}
+
+impl From<Duration> for Expiry {
+    /// Rounds up to a whole millisecond.
+    fn from(delay: Duration) -> Self {
+        Self::AfterMs(whole_ms(delay))
+    }
+}
+
+impl From<SystemTime> for Expiry {
+    /// Rounds up to a whole millisecond.
+    fn from(time: SystemTime) -> Self {
+        Self::AtMs(time.duration_since(SystemTime::UNIX_EPOCH).map_or(0, whole_ms))
+    }
+}
+
+fn whole_ms(duration: Duration) -> u64 {
+    duration.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(u64::MAX)
 }
 
 /// What a request asks for, with the value that answers it.
@@ -265,6 +285,11 @@ impl<'a> Steps<'a> {
             rest.next()?;
         }
         Some(Self(Reader(encoded)))
+    }
+
+    /// The encoded steps that are left.
+    pub fn as_bytes(&self) -> &'a [u8] {
+        self.0.0
     }
 }
 

@@ -1,0 +1,86 @@
+//! Extensions and tenants. Each command is written once, here, and becomes a method of the async
+//! client and of the blocking client.
+
+use tenon_protocol::control::Command;
+
+use crate::{
+    Client, ExtensionInfo, LogLine, Pushed, Result, ServerInfo, TenantInfo, Token, Url, blocking,
+};
+
+macro_rules! commands {
+    ($(
+        $(#[$doc:meta])*
+        fn $name:ident($($arg:ident),*) -> $result:ty = |$client:ident| $body:expr;
+    )*) => {
+        /// Extensions and tenants.
+        impl Client {$(
+            $(#[$doc])*
+            pub async fn $name(&self, $($arg: &str),*) -> Result<$result> {
+                let $client = self;
+                $body
+            }
+        )*}
+
+        /// Extensions and tenants.
+        impl blocking::Client {$(
+            $(#[$doc])*
+            pub fn $name(&self, $($arg: &str),*) -> Result<$result> {
+                self.wait(self.inner.$name($($arg),*))
+            }
+        )*}
+    };
+}
+
+commands! {
+    /// Builds `source` on the server and makes it the extension `name`, in place of any earlier
+    /// one. Diagnostics and panics cite `file_name`.
+    fn push(name, file_name, source) -> Pushed = |client| {
+        let (name, file_name, source) = (name.into(), file_name.into(), source.into());
+        client.command(Command::Push { name, file_name, source }).await
+    };
+
+    /// Lists the tenant's extensions, by name.
+    fn list_extensions() -> Vec<ExtensionInfo>
+        = |client| client.command(Command::ListExtensions).await;
+
+    /// Returns the newest lines of an extension's log, oldest first.
+    fn extension_logs(name) -> Vec<LogLine>
+        = |client| client.command(Command::ExtensionLogs { name: name.into() }).await;
+
+    /// Removes an extension. The records that it wrote stay.
+    fn remove_extension(name) -> ()
+        = |client| client.command(Command::RemoveExtension { name: name.into() }).await;
+
+    /// Makes a tenant and returns its URL, which cannot be looked up later. For the operator.
+    fn create_tenant(name) -> Url = |client| {
+        let token = client.command(Command::CreateTenant { name: name.into() }).await?;
+        Ok(client.url_of(name, token))
+    };
+
+    /// Lists the tenants, by name. For the operator.
+    fn list_tenants() -> Vec<TenantInfo> = |client| client.command(Command::ListTenants).await;
+
+    /// Says what a tenant stores. For the operator, or the tenant itself.
+    fn tenant_info(name) -> TenantInfo
+        = |client| client.command(Command::ShowTenant { name: name.into() }).await;
+
+    /// Gives a tenant a new token and returns its new URL. The old one stops working at once. For
+    /// the operator.
+    fn rotate_token(name) -> Url = |client| {
+        let token = client.command(Command::RotateToken { name: name.into() }).await?;
+        Ok(client.url_of(name, token))
+    };
+
+    /// Removes a tenant with its records and extensions. For the operator.
+    fn delete_tenant(name) -> ()
+        = |client| client.command(Command::DeleteTenant { name: name.into() }).await;
+
+    /// Describes the server's workers and memory. For the operator.
+    fn server_info() -> ServerInfo = |client| client.command(Command::ShowServer).await;
+}
+
+impl Client {
+    fn url_of(&self, name: &str, token: Token) -> Url {
+        Url { name: name.into(), token, address: self.channel.address().into() }
+    }
+}

@@ -1,0 +1,213 @@
+//! The requests in flight: who waits for each, until when, and what became of it. No I/O.
+
+use std::task::{Poll, Waker};
+use std::time::Instant;
+
+use bytes::Bytes;
+use slab::Slab;
+use tenon_protocol::control::Command;
+use tenon_protocol::reply::Reply;
+use tenon_protocol::{RequestId, Session};
+
+use super::outbox::Outbox;
+use super::sessions::Sessions;
+use crate::message::{Body, Message};
+use crate::{Error, ErrorKind, Result};
+
+/// What became of a request.
+pub(super) enum Outcome {
+    /// The server's reply, or a timeout.
+    Final(Result<Bytes>),
+    /// The connection ended before the request left.
+    NotSent,
+    /// The connection ended after it may have left.
+    Lost(Error),
+}
+
+#[derive(Default)]
+pub(super) struct Ledger {
+    pub outbox: Outbox,
+    pub sessions: Sessions,
+    /// A request's id is its key. A slot stays until both the server and the caller are done with
+    /// it, so a late reply never reaches another request.
+    slots: Slab<Slot>,
+}
+
+struct Slot {
+    debt: Option<Debt>,
+    caller: Caller,
+}
+
+/// A reply that the server owes.
+#[derive(Clone, Copy)]
+struct Debt {
+    session: Session,
+    round: u64,
+    permits: u32,
+    deadline: Instant,
+    is_push: bool,
+}
+
+enum Caller {
+    Waiting(Option<Waker>),
+    Served(Outcome),
+    Gone,
+}
+
+/// What to hand back once the ledger is unlocked.
+#[derive(Default)]
+pub(super) struct Released {
+    pub wakers: Vec<Waker>,
+    pub permits: usize,
+}
+
+/// What a look at the deadlines found among the unanswered requests.
+#[derive(Default)]
+pub(super) struct Sweep {
+    pub next_deadline: Option<Instant>,
+    pub any_overdue: bool,
+    /// A push is still in time, so the server has a reason to be silent.
+    pub building: bool,
+}
+
+impl Ledger {
+    /// How many requests are queued, in flight, or answered and not yet collected.
+    pub fn len(&self) -> usize {
+        self.slots.len()
+    }
+
+    /// Queues a message, and tells `each_id` the ids of its requests, in order.
+    #[inline]
+    pub fn add(
+        &mut self,
+        message: &Message,
+        session: Session,
+        permits: u32,
+        deadline: Instant,
+        mut each_id: impl FnMut(RequestId),
+    ) -> Result<()> {
+        self.sessions.hold(session, message.requests)?;
+        let is_push = matches!(message.body, Body::Control(Command::Push { .. }));
+        let round = self.outbox.round;
+        let mut left = message.requests;
+        self.outbox.add(message, session, || {
+            // The last request of a pipeline is the last to run, so it carries the permits.
+            left -= 1;
+            let permits = if left == 0 { permits } else { 0 };
+            let debt = Some(Debt { session, round, permits, deadline, is_push });
+            let id =
+                RequestId(self.slots.insert(Slot { debt, caller: Caller::Waiting(None) }) as u32);
+            each_id(id);
+            id
+        });
+        Ok(())
+    }
+
+    /// Takes a request's outcome, or leaves `waker` to be woken when there is one.
+    #[inline]
+    pub fn collect(&mut self, id: RequestId, waker: &Waker) -> Poll<Outcome> {
+        match &mut self.slots[id.0 as usize].caller {
+            Caller::Waiting(Some(known)) => known.clone_from(waker),
+            Caller::Waiting(unknown) => *unknown = Some(waker.clone()),
+            _ => return Poll::Ready(self.leave(id).expect("a request is collected once")),
+        }
+        Poll::Pending
+    }
+
+    /// Notes that nobody waits for a request any more.
+    #[inline]
+    pub fn leave(&mut self, id: RequestId) -> Option<Outcome> {
+        let slot = &mut self.slots[id.0 as usize];
+        let caller = std::mem::replace(&mut slot.caller, Caller::Gone);
+        if slot.debt.is_none() {
+            self.slots.remove(id.0 as usize);
+        }
+        if let Caller::Served(outcome) = caller { Some(outcome) } else { None }
+    }
+
+    /// Hands each reply of a frame to its caller. An error ends the connection.
+    pub fn deliver(&mut self, frame: &Bytes, released: &mut Released) -> Result<()> {
+        let mut rest = &frame[..];
+        while !rest.is_empty() {
+            let reply = Reply::decode(&mut rest)?;
+            let key = reply.id.0 as usize;
+            if self.slots.get(key).is_none_or(|slot| slot.debt.is_none()) {
+                return Err(stray(&reply));
+            }
+            let result = reply.result().map(|value| frame.slice_ref(value));
+            self.settle(key, Outcome::Final(result), released);
+        }
+        Ok(())
+    }
+
+    /// Ends every request of a connection that was lost for `cause`.
+    pub fn lose_all(&mut self, cause: &Error, released: &mut Released) {
+        let lost = unknown(&format!("the connection was lost ({cause})"));
+        let owed = self.slots.iter().filter_map(|(key, slot)| Some((key, slot.debt?.round)));
+        for (key, round) in owed.collect::<Vec<_>>() {
+            let sent = round < self.outbox.round;
+            let outcome = if sent { Outcome::Lost(lost.clone()) } else { Outcome::NotSent };
+            self.settle(key, outcome, released);
+        }
+        self.outbox = Outbox::default();
+    }
+
+    /// Times out the requests that are due. One that is still queued will leave all the same, so
+    /// its outcome is unknown too.
+    pub fn sweep(&mut self, now: Instant, released: &mut Released) -> Sweep {
+        let mut sweep = Sweep::default();
+        for (_, slot) in &mut self.slots {
+            let Some(Debt { deadline, is_push, .. }) = slot.debt else { continue };
+            if deadline > now {
+                sweep.next_deadline = Some(sweep.next_deadline.unwrap_or(deadline).min(deadline));
+                sweep.building |= is_push;
+                continue;
+            }
+            sweep.any_overdue = true;
+            if matches!(slot.caller, Caller::Waiting(_)) {
+                slot.serve(Outcome::Final(Err(unknown("no reply came in time"))), released);
+            }
+        }
+        if self.slots.is_empty() {
+            self.slots = Slab::new();
+        }
+        sweep
+    }
+
+    #[inline]
+    fn settle(&mut self, key: usize, outcome: Outcome, released: &mut Released) {
+        let slot = &mut self.slots[key];
+        let debt = slot.debt.take().expect("a request is settled once");
+        released.permits += debt.permits as usize;
+        self.sessions.release(debt.session);
+        match slot.caller {
+            Caller::Waiting(_) => slot.serve(outcome, released),
+            Caller::Served(_) => {}
+            Caller::Gone => drop(self.slots.remove(key)),
+        }
+    }
+}
+
+impl Slot {
+    #[inline]
+    fn serve(&mut self, outcome: Outcome, released: &mut Released) {
+        if let Caller::Waiting(waker) = std::mem::replace(&mut self.caller, Caller::Served(outcome))
+        {
+            released.wakers.extend(waker);
+        }
+    }
+}
+
+/// Explains a reply that answers no request.
+#[cold]
+pub(super) fn stray(reply: &Reply) -> Error {
+    match reply.result() {
+        Err(reason) if reply.id == RequestId::CONNECTION => reason,
+        _ => Error::new(ErrorKind::Protocol, "the server answered a request that was not made"),
+    }
+}
+
+fn unknown(cause: &str) -> Error {
+    let message = format!("{cause}; the request may or may not have taken effect");
+    Error::new(ErrorKind::OutcomeUnknown, message)
+}

@@ -1,0 +1,65 @@
+//! The buffer that all callers encode into, and that the writer takes whole.
+
+use tenon_protocol::frame::{self, Kind, Open, View};
+use tenon_protocol::{Request, RequestId, Session, control};
+
+use crate::message::{Body, Message};
+
+/// A batch ends at about this size, so that the server can start on it while the next arrives.
+const BATCH_BYTES: usize = 256 << 10;
+
+#[derive(Default)]
+pub(super) struct Outbox {
+    bytes: Vec<u8>,
+    batch: Option<Open>,
+    /// How often the buffer was taken. What was added in the present round has not left.
+    pub round: u64,
+}
+
+impl Outbox {
+    pub fn is_empty(&self) -> bool {
+        self.bytes.is_empty()
+    }
+
+    /// Appends a message, each of its requests under the next of `ids`.
+    #[inline]
+    pub fn add(&mut self, message: &Message, session: Session, mut ids: impl FnMut() -> RequestId) {
+        match message.body {
+            Body::Operation(operation) => {
+                let open_bytes = self.batch.as_ref().map(|batch| batch.body_bytes(&self.bytes));
+                if open_bytes.is_none_or(|open_bytes| open_bytes + message.bytes > BATCH_BYTES) {
+                    self.end_batch();
+                    self.batch = Some(frame::begin(&mut self.bytes, Kind::Batch, View::SINGLE));
+                }
+                Request { id: ids(), session, operation }.encode(&mut self.bytes);
+            }
+            Body::Pipeline(mut requests) => {
+                self.end_batch();
+                let frame = frame::begin(&mut self.bytes, Kind::Pipeline, View::SINGLE);
+                while !requests.is_empty() {
+                    let request = Request::decode(&mut requests).expect("the pipeline encoded it");
+                    Request { id: ids(), session, ..request }.encode(&mut self.bytes);
+                }
+                frame.finish(&mut self.bytes);
+            }
+            Body::Control(command) => {
+                self.end_batch();
+                let request = control::Request { id: ids(), session, command: command.clone() };
+                request.encode_frame(&mut self.bytes);
+            }
+        }
+    }
+
+    /// Swaps the whole frames for the empty buffer `spare`.
+    pub fn take(&mut self, spare: &mut Vec<u8>) {
+        self.end_batch();
+        std::mem::swap(&mut self.bytes, spare);
+        self.round += 1;
+    }
+
+    fn end_batch(&mut self) {
+        if let Some(batch) = self.batch.take() {
+            batch.finish(&mut self.bytes);
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! The sign-ins of one connection, under their numbers.
+
+use slab::Slab;
+use tenon_protocol::Session;
+use tenon_protocol::control::Command;
+
+use crate::{Error, ErrorKind, Result};
+
+#[derive(Default)]
+pub(super) struct Sessions(Slab<Entry>);
+
+struct Entry {
+    sign_in: Command,
+    /// Its handle and its unanswered requests. Were the number reused while a request is out, the
+    /// request might run as the next tenant.
+    holds: usize,
+    /// Why the server would not sign it in on the present connection.
+    refusal: Option<Error>,
+}
+
+impl Sessions {
+    /// Gives a sign-in a free number, with one hold on it.
+    pub fn open(&mut self, sign_in: Command) -> Result<Session> {
+        let entry = self.0.vacant_entry();
+        let number = u16::try_from(entry.key()).map_err(|_| {
+            let message = "a connection carries at most 65536 sign-ins; open another connection";
+            Error::new(ErrorKind::Limit, message)
+        })?;
+        entry.insert(Entry { sign_in, holds: 1, refusal: None });
+        Ok(Session(number))
+    }
+
+    /// Adds holds for requests, unless the session was refused.
+    #[inline]
+    pub fn hold(&mut self, session: Session, requests: usize) -> Result<()> {
+        let entry = &mut self.0[session.0.into()];
+        entry.refusal.clone().map_or(Ok(()), Err)?;
+        entry.holds += requests;
+        Ok(())
+    }
+
+    #[inline]
+    pub fn release(&mut self, session: Session) {
+        let holds = &mut self.0[session.0.into()].holds;
+        *holds -= 1;
+        if *holds == 0 {
+            self.0.remove(session.0.into());
+        }
+    }
+
+    /// What a new connection must send first.
+    pub fn sign_ins(&self) -> Vec<(Session, Command)> {
+        self.0.iter().map(|(key, entry)| (Session(key as u16), entry.sign_in.clone())).collect()
+    }
+
+    /// Notes how a new connection answered a sign-in, unless the number has since changed hands.
+    pub fn note(&mut self, session: Session, sign_in: &Command, refusal: Option<Error>) {
+        if let Some(entry) = self.0.get_mut(session.0.into())
+            && entry.sign_in == *sign_in
+        {
+            entry.refusal = refusal;
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! What the connection must know of a request: its size, and whether it may be sent twice.
+
+use tenon_protocol::control::Command;
+use tenon_protocol::limits::{ANONYMOUS_REQUEST_BYTES, KEY_BYTES, REQUEST_BYTES, VALUE_BYTES};
+use tenon_protocol::{Operation, Step};
+
+use crate::{Error, ErrorKind, Result};
+
+/// More than the fields of fixed size take in any request or step.
+const FIXED_BYTES: usize = 40;
+
+/// What goes into one frame.
+#[derive(Clone, Copy)]
+pub(crate) enum Body<'a> {
+    /// Joins the open batch.
+    Operation(Operation<'a>),
+    /// Encoded requests, whose ids and sessions are still to be filled in.
+    Pipeline(&'a [u8]),
+    Control(&'a Command),
+}
+
+/// One request or one pipeline, within the limits.
+#[derive(Clone, Copy)]
+pub(crate) struct Message<'a> {
+    pub body: Body<'a>,
+    pub requests: usize,
+    /// No less than its encoding takes.
+    pub bytes: usize,
+    /// It changes nothing, so it may be sent again when its reply is lost.
+    pub repeatable: bool,
+}
+
+impl<'a> Message<'a> {
+    #[inline]
+    pub fn operation(operation: Operation<'a>) -> Result<Self> {
+        let (bytes, repeatable) = match operation {
+            Operation::Get { key, .. } | Operation::GetRecord { key, .. } => {
+                (key_bytes(key)?, true)
+            }
+            Operation::GetMany { mut keys, .. } => {
+                let bytes = request_bytes(keys.as_bytes().len())?;
+                keys.try_for_each(|key| key_bytes(key).map(drop))?;
+                (bytes, true)
+            }
+            Operation::Scan { .. } => (0, true),
+            Operation::Put { key, value, .. } => (key_bytes(key)? + value_bytes(value)?, false),
+            Operation::Delete { key, .. }
+            | Operation::Increment { key, .. }
+            | Operation::Expire { key, .. } => (key_bytes(key)?, false),
+            Operation::Commit { mut steps } => {
+                (steps.as_bytes().len(), steps.all(|step| matches!(step, Step::Check { .. })))
+            }
+            Operation::Call { function, args } => (function.len() + args.as_bytes().len(), false),
+        };
+        let bytes = request_bytes(bytes + FIXED_BYTES)?;
+        Ok(Self { body: Body::Operation(operation), requests: 1, bytes, repeatable })
+    }
+
+    pub fn control(command: &'a Command) -> Result<Self> {
+        let (bytes, repeatable) = match command {
+            Command::SignIn { name, token } => {
+                let limit = ANONYMOUS_REQUEST_BYTES - FIXED_BYTES;
+                (within("a name and token", name.len() + token.0.len(), limit)?, true)
+            }
+            Command::ListTenants | Command::ListExtensions | Command::ShowServer => (0, true),
+            Command::ShowTenant { name } | Command::ExtensionLogs { name } => (name.len(), true),
+            Command::CreateTenant { name }
+            | Command::RotateToken { name }
+            | Command::DeleteTenant { name }
+            | Command::RemoveExtension { name } => (name.len(), false),
+            Command::Push { name, file_name, source } => {
+                (name.len() + file_name.len() + source.len(), false)
+            }
+        };
+        let bytes = request_bytes(bytes + FIXED_BYTES)?;
+        Ok(Self { body: Body::Control(command), requests: 1, bytes, repeatable })
+    }
+}
+
+/// Appends a step to a commit, if both stay within the limits.
+pub(crate) fn encode_step(step: Step, out: &mut Vec<u8>) -> Result<()> {
+    let bytes = match step {
+        Step::Check { key, .. } | Step::Delete { key, .. } => key_bytes(key)?,
+        Step::Put { key, value, .. } => key_bytes(key)? + value_bytes(value)?,
+    };
+    within("a transaction", out.len() + bytes, REQUEST_BYTES)?;
+    step.encode(out);
+    Ok(())
+}
+
+#[inline]
+fn key_bytes(key: &[u8]) -> Result<usize> {
+    within("a key", key.len(), KEY_BYTES)
+}
+
+#[inline]
+fn value_bytes(value: &[u8]) -> Result<usize> {
+    within("a value", value.len(), VALUE_BYTES)
+}
+
+#[inline]
+fn request_bytes(bytes: usize) -> Result<usize> {
+    within("a request", bytes, REQUEST_BYTES)
+}
+
+#[inline]
+pub(crate) fn within(what: &str, bytes: usize, limit: usize) -> Result<usize> {
+    if bytes <= limit { Ok(bytes) } else { Err(over_limit(what, bytes, limit)) }
+}
+
+#[cold]
+fn over_limit(what: &str, bytes: usize, limit: usize) -> Error {
+    Error::new(ErrorKind::Limit, format!("{what} of {bytes} bytes is over the limit of {limit}"))
+}
