@@ -1,0 +1,79 @@
+//! The gate: reads a tenant's file before `rustc` may, and refuses what would reach the host.
+//!
+//! The rules that guard the host work on tokens, so they hold inside macros, and in a file that
+//! does not parse. The syntax tree is read after them.
+
+mod attributes;
+mod functions;
+mod nesting;
+mod paths;
+mod tokens;
+
+use std::{panic, thread};
+
+use proc_macro2::{LexError, TokenStream};
+
+pub(crate) use self::functions::Callable;
+use crate::Error;
+use crate::diagnostic::{Diagnostic, refusal};
+use crate::source::Source;
+
+/// Enough for the parser to descend as far as [`nesting`] lets it, unoptimized.
+const STACK_BYTES: usize = 256 << 20;
+
+/// A file that `rustc` may read.
+pub(crate) struct Admitted {
+    /// The file without its test modules.
+    pub source: Source,
+    /// What may be linked, or why nothing may. The refusal waits, because `rustc` explains a
+    /// syntax error better than our parser does.
+    pub interface: Result<Interface, Diagnostic>,
+}
+
+/// What a file offers to its callers.
+pub(crate) struct Interface {
+    pub callables: Vec<Callable>,
+    pub warnings: Vec<Diagnostic>,
+}
+
+/// Admits or refuses a file.
+pub(crate) fn check(source: Source) -> Result<Admitted, Error> {
+    // A thread of its own gives the parser a known stack, and frees the lexer's thread-local copy
+    // of the text when it ends.
+    let gate = thread::Builder::new().name("tenon-gate".into()).stack_size(STACK_BYTES);
+    gate.spawn(|| examine(source))?.join().unwrap_or_else(|cause| panic::resume_unwind(cause))
+}
+
+fn examine(mut source: Source) -> Result<Admitted, Error> {
+    let mut tokens = lex(&source)?;
+    nesting::check(&tokens).map_err(|error| refusal(&[error], &source))?;
+    let findings = tokens::scan(&tokens);
+    if !findings.errors.is_empty() {
+        return Err(refusal(&findings.errors, &source));
+    }
+    if !findings.test_modules.is_empty() {
+        source.blank(&findings.test_modules);
+        tokens = lex(&source)?;
+    }
+    let interface = match syn::parse2(tokens) {
+        Ok(file) => Ok(functions::find(&file).map_err(|errors| refusal(&errors, &source))?),
+        Err(error) => Err(Diagnostic::at(error.span().byte_range(), error.to_string())),
+    };
+    Ok(Admitted { source, interface })
+}
+
+fn lex(source: &Source) -> Result<TokenStream, Error> {
+    source.text.parse().map_err(|error: LexError| {
+        let start = error.span().byte_range().start;
+        let rest = source.text.get(start..).unwrap_or_default();
+        let first = rest.chars().next().unwrap_or_default();
+        let title = match first {
+            '(' | '[' | '{' => format!("unclosed delimiter `{first}`"),
+            ')' | ']' | '}' => format!("unexpected closing delimiter `{first}`"),
+            '/' => "unterminated or malformed comment".into(),
+            '"' | '\'' | 'b' | 'c' | 'r' | '0'..='9' => "unterminated or malformed literal".into(),
+            _ => format!("unknown start of token: {}", first.escape_default()),
+        };
+        refusal(&[Diagnostic::at(start..start + first.len_utf8(), title)], source)
+    })
+}

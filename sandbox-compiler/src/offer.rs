@@ -1,0 +1,119 @@
+//! All that an extension may import. The list is enforced twice.
+//!
+//! The gate checks the paths that it can see, so as to explain a refusal. And the file is compiled
+//! against *facades*: crates named `core`, `alloc` and `tenon_sdk` that re-export only these names.
+//! So no glob, rename or macro can reach another: to `rustc`, there is none.
+
+/// A crate, as far as an extension sees it.
+pub(crate) struct Offer {
+    pub name: &'static str,
+    /// Items, and modules with all that is in them. Spaces part the names.
+    whole: &'static [&'static str],
+    /// Modules with only some of their items.
+    partial: &'static [(&'static str, &'static str)],
+}
+
+/// The macros that need no import. Those that read files or the environment are left out.
+const MACROS: &str = "assert assert_eq assert_ne cfg column compile_error concat debug_assert \
+    debug_assert_eq debug_assert_ne file format_args line matches module_path panic stringify \
+    todo unimplemented unreachable write writeln";
+
+/// The other names that need no import.
+const PRELUDE: &str = "AsMut AsRef AsyncFn AsyncFnMut AsyncFnOnce Clone Copy Debug Default \
+    DoubleEndedIterator Drop Eq Err ExactSizeIterator Extend Fn FnMut FnOnce From FromIterator \
+    Future Hash Into IntoFuture IntoIterator Iterator None Ok Option Ord PartialEq PartialOrd \
+    Result Send Sized Some Sync TryFrom TryInto Unpin align_of align_of_val derive drop size_of \
+    size_of_val test";
+
+/// The crates that an extension may name.
+pub(crate) const OFFERS: [Offer; 3] = [
+    Offer {
+        name: "core",
+        whole: &[
+            "array ascii borrow cell char clone cmp convert default error fmt hash iter marker net \
+             num ops option primitive result slice str time",
+            "f32 f64 i8 i16 i32 i64 i128 isize u8 u16 u32 u64 u128 usize",
+            MACROS,
+        ],
+        partial: &[
+            ("future", "Future IntoFuture Ready ready"),
+            ("hint", "black_box"),
+            (
+                "mem",
+                "Discriminant align_of align_of_val discriminant drop replace size_of size_of_val \
+                 swap take",
+            ),
+            ("pin", "Pin pin"),
+        ],
+    },
+    Offer {
+        name: "alloc",
+        whole: &["borrow boxed collections fmt format rc slice str string vec"],
+        partial: &[],
+    },
+    Offer {
+        name: "tenon_sdk",
+        whole: &["prelude Args Db Error ReadBuf Reply Result Table WriteBuf"],
+        partial: &[],
+    },
+];
+
+/// Stands in for `std`, from which `rustc` takes the prelude of a file with no `#![no_std]`. With
+/// it, a file is compiled as written, and its lines and columns stay true.
+pub(crate) const STD: Offer = Offer { name: "std", whole: &[MACROS], partial: &[] };
+
+impl Offer {
+    pub fn named(name: &str) -> Option<&'static Self> {
+        OFFERS.iter().find(|offer| offer.name == name)
+    }
+
+    /// Whether `path`, taken from this crate's root, is on offer or leads to something that is.
+    pub fn has(&self, path: &[String]) -> bool {
+        let Some((first, rest)) = path.split_first() else { return true };
+        match self.items_of(first) {
+            Some(items) => rest.first().is_none_or(|item| items.split(' ').any(|it| it == item)),
+            None => self.whole_names().any(|name| name == first),
+        }
+    }
+
+    /// Says what is on offer where `path` is not.
+    pub fn alternatives(&self, path: &[String]) -> String {
+        if let Some((module, items)) = path.first().and_then(|it| Some((it, self.items_of(it)?))) {
+            return format!("`{}::{module}` offers {}", self.name, items.replace(' ', ", "));
+        }
+        let mut names: Vec<_> = self.whole[0].split(' ').collect();
+        names.extend(self.partial.iter().map(|(module, _)| module));
+        names.sort_unstable();
+        format!("`{}` offers {}", self.name, names.join(", "))
+    }
+
+    /// The source of this crate's facade.
+    pub fn facade(&self) -> String {
+        let is_root = matches!(self.name, "core" | "std");
+        let real = if is_root { "core" } else { self.name };
+        let names = self.whole_names().collect::<Vec<_>>().join(", ");
+        let mut text = format!("#![no_std]\nextern crate alloc;\npub use {real}::{{{names}}};\n");
+        for (module, items) in self.partial {
+            let items = items.replace(' ', ", ");
+            text += &format!("pub mod {module} {{ pub use {real}::{module}::{{{items}}}; }}\n");
+        }
+        if is_root {
+            let (prelude, macros) = (PRELUDE.replace(' ', ", "), MACROS.replace(' ', ", "));
+            text += &format!(
+                "pub mod prelude {{ pub mod rust_2024 {{
+                    pub use core::prelude::rust_2024::{{{prelude}}};
+                    pub use core::{{{macros}}};
+                }} }}\n"
+            );
+        }
+        text
+    }
+
+    fn whole_names(&self) -> impl Iterator<Item = &'static str> {
+        self.whole.iter().flat_map(|names| names.split(' '))
+    }
+
+    fn items_of(&self, module: &str) -> Option<&'static str> {
+        self.partial.iter().find(|(name, _)| *name == module).map(|(_, items)| *items)
+    }
+}
