@@ -1,0 +1,163 @@
+//! Tenon's own protocol: a batch of requests in each frame, and replies in any order.
+
+use anyhow::{Context, Result, ensure};
+use tenon_protocol::frame::{self, HEADER_BYTES, Header, Kind, Open, View};
+use tenon_protocol::reply::Reply;
+use tenon_protocol::{
+    Error, Expiry, FromValue, Operation, RequestId, Session, Table, ValueReader, limits, tag,
+};
+
+use super::Codec;
+use crate::exchange::{Answer, Request};
+
+/// A frame ends after the request that takes it past this size.
+const FRAME_BYTES: usize = 256 << 10;
+
+#[derive(Default)]
+pub struct TenonCodec {
+    sending: Option<Open>,
+    /// What is left of the frame being decoded, all of which has arrived.
+    unread_bytes: usize,
+}
+
+impl TenonCodec {
+    /// Makes sure that a frame with room is open at the end of `out`.
+    #[inline(always)]
+    pub(super) fn open_frame(&mut self, out: &mut Vec<u8>, kind: Kind) {
+        if self.sending.as_ref().is_none_or(|frame| frame.body_bytes(out) > FRAME_BYTES) {
+            self.seal(out);
+            self.sending = Some(frame::begin(out, kind, View::SINGLE));
+        }
+    }
+
+    /// Takes the next reply off the front of `input`, if its whole frame has arrived.
+    #[inline(always)]
+    pub fn reply<'a>(&mut self, input: &mut &'a [u8]) -> Result<Option<Reply<'a>>> {
+        while self.unread_bytes == 0 {
+            let header = Header::decode(input, limits::REPLY_FRAME_BYTES)?;
+            let Some(header) = header.filter(|header| header.frame_bytes() <= input.len()) else {
+                return Ok(None);
+            };
+            ensure!(header.kind == Kind::Replies, "wrong reply: a frame of requests");
+            (self.unread_bytes, *input) = (header.body_bytes, &input[HEADER_BYTES..]);
+        }
+        let mut body = &input[..self.unread_bytes];
+        let reply = Reply::decode(&mut body)?;
+        *input = &input[self.unread_bytes - body.len()..];
+        self.unread_bytes = body.len();
+        Ok(Some(reply))
+    }
+}
+
+impl Codec for TenonCodec {
+    #[inline(always)]
+    fn encode(&mut self, out: &mut Vec<u8>, id: RequestId, session: Session, request: Request) {
+        self.open_frame(out, Kind::Batch);
+        let table = Table::DEFAULT;
+        let operation = match request {
+            Request::Get { key } => Operation::Get { table, key },
+            Request::GetMany { keys } => Operation::GetMany { table, keys },
+            Request::Put { key, value, ttl_ms } => {
+                let expiry = ttl_ms.map_or(Expiry::Never, Expiry::AfterMs);
+                Operation::Put { table, key, value, expiry, if_version: None }
+            }
+            Request::Delete { key } => Operation::Delete { table, key },
+            Request::Call { function, args } => {
+                Operation::Call { function: function.name.as_bytes(), args }
+            }
+        };
+        tenon_protocol::Request { id, session, operation }.encode(out);
+    }
+
+    fn seal(&mut self, out: &mut Vec<u8>) {
+        if let Some(frame) = self.sending.take() {
+            frame.finish(out);
+        }
+    }
+
+    #[inline(always)]
+    fn decode<'a>(&mut self, input: &mut &'a [u8]) -> Result<Option<(RequestId, Answer<'a>)>> {
+        let Some(reply) = self.reply(input)? else { return Ok(None) };
+        let encoded = reply.result().context("the server refused a request")?;
+        Ok(Some((reply.id, answer(encoded).context("wrong reply")?)))
+    }
+}
+
+#[inline(always)]
+fn answer(encoded: &[u8]) -> Result<Answer<'_>, Error> {
+    let mut value = ValueReader::new(encoded);
+    Ok(match encoded.first() {
+        Some(&tag::BYTES) => Answer::Bytes(value.bytes()?),
+        Some(&tag::UNIT | &tag::BOOL) => Answer::Done,
+        Some(&tag::NONE) => Answer::Absent,
+        Some(&tag::LIST) => Answer::List(records(value)?),
+        _ => Answer::Number(u64::read(&mut value)?),
+    })
+}
+
+fn records(mut list: ValueReader<'_>) -> Result<Vec<Answer<'_>>, Error> {
+    (0..list.list()?)
+        .map(
+            |_| if list.take_none() { Ok(Answer::Absent) } else { list.bytes().map(Answer::Bytes) },
+        )
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use tenon_protocol::{ErrorKind, Sink, reply};
+
+    use super::*;
+    use crate::codec::assert_decodes;
+
+    fn frame_of(out: &mut Vec<u8>, replies: &[(u32, &[u8])]) {
+        let frame = frame::begin(out, Kind::Replies, View::SINGLE);
+        for (id, value) in replies {
+            let reply = reply::begin(out, RequestId(*id));
+            out.write(value);
+            reply.finish(out);
+        }
+        frame.finish(out);
+    }
+
+    #[test]
+    fn replies_are_decoded_wherever_the_stream_is_cut() {
+        let mut stream = Vec::new();
+        frame_of(&mut stream, &[(3, b"\x08\x02\0\0\0hi"), (1, b"\x04\x07\0\0\0\0\0\0\0")]);
+        frame_of(&mut stream, &[]);
+        frame_of(&mut stream, &[(0, b"\0"), (2, b"\x0A\x02\0\0\0\x01\x08\x01\0\0\0x")]);
+        let list = Answer::List(vec![Answer::Absent, Answer::Bytes(b"x")]);
+        let expected =
+            [(3, Answer::Bytes(b"hi")), (1, Answer::Number(7)), (0, Answer::Done), (2, list)];
+        assert_decodes(TenonCodec::default, &stream, &expected);
+    }
+
+    #[test]
+    fn an_error_fails_with_the_servers_message() {
+        let mut stream = Vec::new();
+        let frame = frame::begin(&mut stream, Kind::Replies, View::SINGLE);
+        reply::encode_error(&mut stream, RequestId(0), &Error::new(ErrorKind::Limit, "full"));
+        frame.finish(&mut stream);
+        let error = TenonCodec::default().decode(&mut &stream[..]).unwrap_err();
+        assert_eq!(format!("{error:#}"), "the server refused a request: full");
+    }
+
+    #[test]
+    fn requests_share_a_frame_until_it_is_full() {
+        let (mut codec, mut out) = (TenonCodec::default(), Vec::new());
+        let value = vec![0; FRAME_BYTES / 2];
+        for id in 0..3 {
+            let put = Request::Put { key: b"k", value: &value, ttl_ms: None };
+            codec.encode(&mut out, RequestId(id), Session(0), put);
+        }
+        codec.seal(&mut out);
+        let (mut stream, mut frames) = (&out[..], Vec::new());
+        while let Some(header) = Header::decode(stream, usize::MAX).unwrap() {
+            let mut body = &stream[HEADER_BYTES..header.frame_bytes()];
+            let requests = std::iter::from_fn(|| tenon_protocol::Request::decode(&mut body).ok());
+            frames.push(requests.map(|request| request.id.0).collect::<Vec<_>>());
+            stream = &stream[header.frame_bytes()..];
+        }
+        assert_eq!(frames, [vec![0, 1], vec![2]]);
+    }
+}

@@ -1,0 +1,102 @@
+//! A TCP connection that never blocks, with its two buffers.
+
+use std::io::{self, ErrorKind, Read, Write};
+use std::net::{TcpStream, ToSocketAddrs};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+
+/// The first size of the input buffer. It doubles when one reply or frame does not fit.
+const INPUT_BYTES: usize = 64 << 10;
+
+pub struct Socket {
+    stream: TcpStream,
+    /// What is to be sent. Only append to it.
+    pub output: Vec<u8>,
+    sent_bytes: usize,
+    input: Vec<u8>,
+    received_bytes: usize,
+}
+
+impl Socket {
+    pub fn connect(address: &str, timeout: Duration) -> Result<Self> {
+        let connect = || {
+            let mut stream = Err(io::Error::other("the host has no address"));
+            for address in address.to_socket_addrs()? {
+                stream = stream.or_else(|_| TcpStream::connect_timeout(&address, timeout));
+            }
+            let stream = stream?;
+            stream.set_nodelay(true)?;
+            stream.set_nonblocking(true).map(|()| stream)
+        };
+        let stream = connect().with_context(|| format!("cannot connect to {address}"))?;
+        let input = vec![0; INPUT_BYTES];
+        Ok(Self { stream, output: Vec::new(), sent_bytes: 0, input, received_bytes: 0 })
+    }
+
+    /// Sends as much of the output as the kernel takes, and says whether it took any.
+    pub fn send(&mut self) -> Result<bool> {
+        if self.output.is_empty() {
+            return Ok(false);
+        }
+        let Some(sent) = ready(self.stream.write(&self.output[self.sent_bytes..]))? else {
+            return Ok(false);
+        };
+        self.sent_bytes += sent;
+        if self.sent_bytes == self.output.len() {
+            self.output.clear();
+            self.sent_bytes = 0;
+        }
+        Ok(true)
+    }
+
+    /// Reads once. If bytes came, `take` consumes what it can of all that wait, and the rest stay.
+    #[inline(always)]
+    pub fn receive(
+        &mut self,
+        take: impl FnOnce(&mut &[u8], &mut Vec<u8>) -> Result<()>,
+    ) -> Result<bool> {
+        if self.received_bytes == self.input.len() {
+            self.input.resize(2 * self.input.len(), 0);
+        }
+        let Some(read) = ready(self.stream.read(&mut self.input[self.received_bytes..]))? else {
+            return Ok(false);
+        };
+        ensure!(read > 0, "the server closed the connection");
+        let end = self.received_bytes + read;
+        let mut rest = &self.input[..end];
+        take(&mut rest, &mut self.output)?;
+        self.received_bytes = rest.len();
+        if self.received_bytes < end {
+            self.input.copy_within(end - self.received_bytes..end, 0);
+        }
+        Ok(true)
+    }
+
+    /// For setting up: sends the output, and waits until `take` has a result.
+    pub fn exchange<T>(
+        &mut self,
+        timeout: Duration,
+        mut take: impl FnMut(&mut &[u8]) -> Result<Option<T>>,
+    ) -> Result<T> {
+        let (start, mut result) = (Instant::now(), None);
+        while start.elapsed() < timeout {
+            self.send()?;
+            self.receive(|input, _| take(input).map(|taken| result = taken))?;
+            match result {
+                Some(result) => return Ok(result),
+                None => std::thread::sleep(Duration::from_micros(50)),
+            }
+        }
+        bail!("the server stalled: no reply for {timeout:?}")
+    }
+}
+
+fn ready(moved: io::Result<usize>) -> Result<Option<usize>> {
+    match moved {
+        Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {
+            Ok(None)
+        }
+        moved => moved.map(Some).context("the connection to the server was lost"),
+    }
+}

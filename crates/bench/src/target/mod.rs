@@ -1,0 +1,32 @@
+//! The server under load, and what a run has made there.
+
+mod resp;
+mod tenon;
+
+use anyhow::{Context, Result};
+pub use resp::RespServer;
+pub use tenon::Tenants;
+use tenon_protocol::Url;
+
+use crate::Options;
+
+/// A server of one of the three kinds.
+pub enum Target {
+    Tenon(Tenants),
+    Resp(RespServer),
+    Echo { address: String },
+}
+
+impl Target {
+    /// Reaches the server that `options` name, and changes nothing there.
+    pub fn new(options: &Options, operator: Option<&Url>) -> Result<Self> {
+        Ok(match (&options.resp, &options.echo) {
+            (Some(address), _) => Self::Resp(RespServer::new(address, options)?),
+            (_, Some(address)) => Self::Echo { address: address.clone() },
+            (None, None) => {
+                let operator = operator.context("a run against Tenon needs the operator's URL")?;
+                Self::Tenon(Tenants::new(operator, options)?)
+            }
+        })
+    }
+}

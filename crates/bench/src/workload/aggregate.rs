@@ -1,0 +1,163 @@
+//! The aggregation: read a list of keys, and sum the numbers in their values.
+//!
+//! A tenant's values come first in its numbering, then its lists. Each value is in about one list.
+
+use anyhow::{Result, ensure};
+
+use super::{Dataset, Workload};
+use crate::exchange::{Answer, Composer, Function, Request};
+use crate::sampler::{Rng, Sampler, Scatter};
+use crate::{Options, Via, records};
+
+static SUM: Function = Function {
+    name: "aggregate.sum",
+    rust: include_str!("../../../../extensions/aggregate.rs"),
+    lua: "local list, len, keys, sum = redis.call('GET', KEYS[1]), tonumber(ARGV[1]), {}, 0
+          for at = 1, #list, len do keys[#keys + 1] = list:sub(at, at + len - 1) end
+          for _, value in ipairs(redis.call('MGET', unpack(keys))) do
+              sum = sum + struct.unpack('<I8', value)
+          end
+          return sum",
+};
+
+pub struct Aggregate {
+    via: Via,
+    functions: [&'static Function; 1],
+    values: u32,
+    lists: u32,
+    list_keys: u32,
+    key_bytes: usize,
+    key_bytes_text: String,
+    value_bytes: usize,
+    sampler: Sampler,
+    scatter: Scatter,
+}
+
+pub struct Operation {
+    tenant: u32,
+    list: u32,
+    has_list: bool,
+}
+
+impl Aggregate {
+    pub fn new(options: &Options) -> Self {
+        let values = options.records_per_tenant();
+        let lists = values.div_ceil(options.list_keys);
+        Self {
+            via: options.via,
+            functions: [&SUM],
+            values,
+            lists,
+            list_keys: options.list_keys,
+            key_bytes: options.key_size as usize,
+            key_bytes_text: options.key_size.to_string(),
+            value_bytes: options.value_size as usize,
+            sampler: Sampler::new(options.distribution, lists),
+            scatter: Scatter::new(values),
+        }
+    }
+
+    /// The numbers of the records in a list, which are also what their values count for.
+    #[inline(always)]
+    fn members(&self, tenant: u32, list: u32) -> impl Iterator<Item = u32> {
+        let (base, first) = (tenant * self.records_per_tenant(), list * self.list_keys);
+        (first..first + self.list_keys).map(move |at| base + self.scatter.place(at.into()))
+    }
+}
+
+impl Dataset for Aggregate {
+    fn functions(&self) -> &[&'static Function] {
+        if self.via == Via::Call { &self.functions } else { &[] }
+    }
+
+    fn records_per_tenant(&self) -> u32 {
+        self.values + self.lists
+    }
+
+    fn first_value(&self, number: u32, composer: &mut Composer) {
+        let (tenant, index) = num_integer::div_rem(number, self.records_per_tenant());
+        let Some(list) = index.checked_sub(self.values) else {
+            return records::write_value(composer.value(self.value_bytes), number, 0);
+        };
+        let mut keys = Vec::new();
+        self.members(tenant, list).for_each(|member| keys.extend_from_slice(composer.key(member)));
+        composer.value(keys.len()).copy_from_slice(&keys);
+    }
+}
+
+impl Workload for Aggregate {
+    type Operation = Operation;
+
+    #[inline(always)]
+    fn begin<'c>(
+        &self,
+        tenant: u32,
+        rng: &mut Rng,
+        composer: &'c mut Composer,
+    ) -> Option<(Operation, Request<'c>)> {
+        let list = self.sampler.sample(rng);
+        let number = tenant * self.records_per_tenant() + self.values + list;
+        let request = match self.via {
+            Via::Plain => composer.get(number),
+            Via::Call => composer.call(&SUM, number, &[self.key_bytes_text.as_bytes()]),
+        };
+        Some((Operation { tenant, list, has_list: false }, request))
+    }
+
+    #[inline(always)]
+    fn advance<'c>(
+        &self,
+        operation: &mut Operation,
+        answer: &Answer,
+        composer: &'c mut Composer,
+    ) -> Result<Option<Request<'c>>> {
+        let Operation { tenant, list, has_list } = *operation;
+        let members = || self.members(tenant, list);
+        let sum = match self.via {
+            Via::Call => answer.number()?,
+            Via::Plain if has_list => (answer.list(self.list_keys as usize)?.iter().zip(members()))
+                .map(|(value, member)| {
+                    records::check_value(value.bytes()?, member, self.value_bytes)
+                })
+                .try_fold(0u64, |sum, number| number.map(|number| sum.saturating_add(number)))?,
+            Via::Plain => {
+                let listed = answer.bytes()?;
+                let keys = listed.chunks_exact(self.key_bytes);
+                ensure!(
+                    listed.len() == self.key_bytes * self.list_keys as usize
+                        && keys
+                            .clone()
+                            .zip(members())
+                            .all(|(key, member)| key == composer.key(member)),
+                    "wrong reply: list {list} does not hold the keys that were stored"
+                );
+                operation.has_list = true;
+                return Ok(Some(composer.get_many(keys)));
+            }
+        };
+        let expected: u64 = members().map(u64::from).sum();
+        ensure!(sum == expected, "wrong reply: list {list} sums to {expected}, not {sum}");
+        Ok(None)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+
+    #[test]
+    fn a_wrong_sum_and_a_wrong_list_are_caught() {
+        let advance = |via, answer| {
+            let options = Options::parse_from(["bench", "--records", "4", "--via", via]);
+            let mut operation = Operation { tenant: 0, list: 0, has_list: false };
+            let mut composer = Composer::new(&options, "run4name");
+            Aggregate::new(&options).advance(&mut operation, &answer, &mut composer).is_ok()
+        };
+        assert!(advance("call", Answer::Number(6)));
+        assert!(!advance("call", Answer::Number(7)));
+        assert!(!advance("plain", Answer::Bytes(&[b'a'; 120])));
+        assert!(!advance("plain", Answer::Bytes(b"")));
+    }
+}

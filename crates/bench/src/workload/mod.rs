@@ -1,0 +1,78 @@
+//! Workloads: what to ask for, and what the answers must be.
+//!
+//! To add one, implement [`Dataset`] and [`Workload`] in a file here, and name it in [`choose`].
+
+mod aggregate;
+mod echo;
+mod expire;
+mod sweep;
+mod ycsb;
+
+use std::sync::Arc;
+
+use anyhow::Result;
+pub use sweep::Sweep;
+
+use crate::driver::Job;
+use crate::exchange::{Answer, Composer, Function, Request};
+use crate::sampler::Rng;
+use crate::{Options, WorkloadName};
+
+/// What must be on the server before a workload starts. By default, nothing.
+pub trait Dataset: Send + Sync {
+    /// The functions that the workload calls.
+    fn functions(&self) -> &[&'static Function] {
+        &[]
+    }
+
+    /// Tenant `t` has this many records, numbered from `t` times as many.
+    fn records_per_tenant(&self) -> u32 {
+        0
+    }
+
+    /// Writes the first value of record `number` to [`Composer::value`].
+    fn first_value(&self, number: u32, _composer: &mut Composer) {
+        unreachable!("record {number} is not in the dataset")
+    }
+}
+
+/// A stream of operations, each a chain of requests in which one's answer leads to the next.
+pub trait Workload: Send + Sync + 'static {
+    /// What an operation in flight has to remember.
+    type Operation: Send;
+
+    /// Starts an operation of `tenant`'s, or says that it has no more.
+    fn begin<'c>(
+        &self,
+        tenant: u32,
+        rng: &mut Rng,
+        composer: &'c mut Composer,
+    ) -> Option<(Self::Operation, Request<'c>)>;
+
+    /// Checks the answer to an operation's last request, and returns its next one, if any.
+    fn advance<'c>(
+        &self,
+        operation: &mut Self::Operation,
+        answer: &Answer,
+        composer: &'c mut Composer,
+    ) -> Result<Option<Request<'c>>>;
+}
+
+/// The workload that `options` name, as its data and its operations.
+pub fn choose(options: &Options) -> (Arc<dyn Dataset>, Arc<dyn Job>) {
+    fn both(workload: impl Dataset + Workload) -> (Arc<dyn Dataset>, Arc<dyn Job>) {
+        let workload = Arc::new(workload);
+        (workload.clone(), workload)
+    }
+    let ycsb = |read_percent, change| both(ycsb::Ycsb::new(options, read_percent, change));
+    match options.workload {
+        _ if options.echo.is_some() => both(echo::Echo::new(options)),
+        WorkloadName::A => ycsb(50, ycsb::Kind::Write),
+        WorkloadName::B => ycsb(95, ycsb::Kind::Write),
+        WorkloadName::C => ycsb(100, ycsb::Kind::Write),
+        WorkloadName::F => ycsb(50, ycsb::Kind::Modify),
+        WorkloadName::Overwrite => ycsb(0, ycsb::Kind::Write),
+        WorkloadName::Aggregate => both(aggregate::Aggregate::new(options)),
+        WorkloadName::Expire => both(expire::Expire::new(options)),
+    }
+}
