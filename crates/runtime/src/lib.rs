@@ -1,1 +1,38 @@
-//! Loads Tenon extensions and runs their functions as transactions.
+//! Loads Tenon extensions and runs their functions as transactions, in the server or in any program
+//! that embeds the store.
+//!
+//! ```no_run
+//! use tenon_runtime::{Extensions, Runtime};
+//! use tenon_store::{Options, Store};
+//!
+//! let store = Store::open(Options::default())?;
+//! let extensions = Extensions::new(&Runtime::new()?, &store);
+//! extensions.push("bank", "bank.rs", &std::fs::read_to_string("extensions/bank.rs")?)?;
+//! extensions.call::<()>("bank.open", ("alice", 100))?;
+//! assert_eq!(extensions.call::<u64>("bank.balance", ("alice",))?, 100);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! [`Extensions::call`] runs on the caller's thread until the call ends. A scheduler uses a
+//! [`Runner`], which hands back a [`Call`] whenever its time slice is spent.
+
+mod arena;
+mod call;
+mod error;
+mod extensions;
+mod frame;
+mod host;
+mod library;
+mod log;
+mod meter;
+mod running;
+mod runtime;
+mod stack;
+
+pub use call::{Call, Progress, Runner};
+pub use error::{check_name, quoted, store_error};
+pub use extensions::{Extensions, Function, Functions};
+pub use meter::TIME_SLICE;
+pub use runtime::{Limits, Runtime};
+pub use tenon_protocol::control::{ExtensionInfo, FunctionInfo, LogLine, Pushed};
+pub use tenon_protocol::{Error, ErrorKind, FromValue, IntoArgs, Value};

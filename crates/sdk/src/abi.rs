@@ -109,16 +109,19 @@ impl Slice {
     }
 }
 
-/// A record that a call has read. Its bytes stay in place until the call ends.
+/// A record that a call has read.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Found {
     pub value: Slice,
     pub expires_at_ms: u64,
+    /// The call's own write stays in place only until its next write; any other record, until the
+    /// call ends.
+    pub is_own_write: bool,
 }
 
 impl Found {
-    pub const ABSENT: Self = Self { value: Slice::NULL, expires_at_ms: NEVER };
+    pub const ABSENT: Self = Self { value: Slice::NULL, expires_at_ms: NEVER, is_own_write: false };
 }
 
 /// Host memory that the extension appends to.

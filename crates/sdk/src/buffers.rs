@@ -1,30 +1,42 @@
 //! The buffers that a function reads, writes and answers with.
 #![allow(unsafe_code)]
 
+use alloc::rc::Rc;
 use alloc::vec::Vec;
 use core::fmt;
 use core::ops::{Deref, DerefMut};
 
 use crate::Table;
-use crate::abi::{Found, NEVER};
+use crate::abi::{Found, NEVER, Slice};
 use crate::wire::{Sink, tag};
 
 /// A stable view of a stored value, with no copy. It may be held across `.await`.
 #[derive(Clone)]
-pub struct ReadBuf(Found);
+pub struct ReadBuf {
+    value: Slice,
+    expires_at_ms: u64,
+    /// Holds the bytes of the call's own write, which the host may overwrite.
+    _copy: Option<Rc<[u8]>>,
+}
 
 impl ReadBuf {
     /// # Safety
-    /// `found` comes from the host, in the call that is running.
+    /// `found` comes from the host, in the call that is running and since its last write.
     #[inline]
     pub(crate) unsafe fn new(found: Found) -> Option<Self> {
-        (!found.value.start.is_null()).then_some(Self(found))
+        let Found { value, expires_at_ms, is_own_write } = found;
+        if value.start.is_null() {
+            return None;
+        }
+        // SAFETY: the caller's promise.
+        let copy = is_own_write.then(|| Rc::<[u8]>::from(unsafe { value.get() }));
+        Some(Self { value: copy.as_deref().map_or(value, Slice::new), expires_at_ms, _copy: copy })
     }
 
     /// When the record expires, in milliseconds since the Unix epoch.
     #[inline]
     pub fn expires_at(&self) -> Option<u64> {
-        (self.0.expires_at_ms != NEVER).then_some(self.0.expires_at_ms)
+        (self.expires_at_ms != NEVER).then_some(self.expires_at_ms)
     }
 }
 
@@ -33,8 +45,8 @@ impl Deref for ReadBuf {
 
     #[inline]
     fn deref(&self) -> &[u8] {
-        // SAFETY: the host keeps the bytes until the call ends, and no value outlives its call.
-        unsafe { self.0.value.get() }
+        // SAFETY: the bytes are `_copy`'s, or the host's until the call ends, which nothing outlives.
+        unsafe { self.value.get() }
     }
 }
 

@@ -1,0 +1,92 @@
+//! Starts the workers, each pinned to a core, and stops them.
+
+use std::io;
+use std::net::TcpListener;
+use std::num::NonZeroUsize;
+use std::os::fd::AsRawFd;
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread::{self, JoinHandle};
+
+use crossbeam_utils::CachePadded;
+use mio::unix::SourceFd;
+use mio::{Interest, Poll};
+
+use crate::station::{Counters, Letter, Station};
+use crate::worker::{LISTENER, Worker};
+use crate::{Service, WorkerStats};
+
+/// What each of a number of workers has done. Clones share it.
+#[derive(Clone)]
+pub struct Stats(Arc<[CachePadded<Counters>]>);
+
+impl Stats {
+    /// For a pool of this many workers.
+    pub fn new(workers: NonZeroUsize) -> Self {
+        Self((0..workers.get()).map(|_| CachePadded::default()).collect())
+    }
+
+    /// The figures so far.
+    pub fn read(&self) -> impl Iterator<Item = WorkerStats> {
+        let read = |it: &Counters| WorkerStats {
+            slices: it.slices.load(Relaxed),
+            stolen: it.stolen.load(Relaxed),
+        };
+        self.0.iter().map(move |counters| read(counters))
+    }
+}
+
+/// What the workers share.
+pub struct Crew<S: Service> {
+    pub service: S,
+    pub stations: Box<[Arc<Station<S>>]>,
+    pub counters: Arc<[CachePadded<Counters>]>,
+}
+
+/// Running workers. Dropping it stops them and closes their connections.
+pub struct Pool<S: Service> {
+    crew: Arc<Crew<S>>,
+    threads: Vec<JoinHandle<()>>,
+}
+
+impl<S: Service> Pool<S> {
+    /// Serves `listener` with as many workers as `stats` is for, on the cores that this thread may use.
+    pub fn start(service: S, listener: TcpListener, stats: &Stats) -> io::Result<Self> {
+        let polls = stats.0.iter().map(|_| Poll::new()).collect::<io::Result<Vec<_>>>()?;
+        let stations =
+            polls.iter().map(|poll| Station::new(poll.registry())).collect::<io::Result<_>>()?;
+        listener.set_nonblocking(true)?;
+        polls[0].registry().register(
+            &mut SourceFd(&listener.as_raw_fd()),
+            LISTENER,
+            Interest::READABLE,
+        )?;
+
+        let crew = Arc::new(Crew { service, stations, counters: stats.0.clone() });
+        let mut pool = Self { crew, threads: Vec::new() };
+        let mut listener = Some(listener);
+        let mut cores = core_affinity::get_core_ids().unwrap_or_default().into_iter().cycle();
+        for (number, poll) in polls.into_iter().enumerate() {
+            let (crew, listener, core) = (pool.crew.clone(), listener.take(), cores.next());
+            let work = move || {
+                if !core.is_some_and(core_affinity::set_for_current) {
+                    tracing::warn!(worker = number, "cannot pin a worker to a core");
+                }
+                // A panic here is a broken invariant, and may have left a lock held.
+                let run = AssertUnwindSafe(|| Worker::new(number, crew, poll, listener).run());
+                panic::catch_unwind(run).unwrap_or_else(|_| std::process::abort());
+            };
+            pool.threads.push(thread::Builder::new().name(format!("worker-{number}")).spawn(work)?);
+        }
+        Ok(pool)
+    }
+}
+
+impl<S: Service> Drop for Pool<S> {
+    fn drop(&mut self) {
+        self.crew.stations.iter().for_each(|station| station.post(Letter::Stop));
+        self.threads.drain(..).for_each(|thread| thread.join().expect("a worker's panic aborts"));
+        self.crew.stations.iter().for_each(|station| station.clear());
+    }
+}

@@ -1,0 +1,149 @@
+//! The part of a worker that other threads reach: its queue of tasks and its letter box.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::task::Wake;
+use std::time::Duration;
+
+use crossbeam_queue::SegQueue;
+use crossbeam_utils::CachePadded;
+use parking_lot::Mutex;
+
+use crate::fair_queue::{FairQueue, Line};
+use crate::inbound::Inbound;
+use crate::{Account, Next, Service, Task};
+
+/// The event that says that a station has letters.
+pub const LETTERS: mio::Token = mio::Token(usize::MAX);
+
+/// There are at most a few for each connection, and one of the rest.
+pub enum Letter<S: Service> {
+    /// Read this connection from now on.
+    Adopt(Inbound<S>),
+    /// Something has changed for the connection with this number.
+    Attend(usize),
+    /// Waiting tasks may be able to go on.
+    Unpark,
+    Stop,
+}
+
+/// What a worker has done.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct WorkerStats {
+    /// The time slices that it has run.
+    pub slices: u64,
+    /// The tasks that it took from other workers.
+    pub stolen: u64,
+}
+
+#[derive(Default)]
+pub struct Counters {
+    pub slices: AtomicU64,
+    pub stolen: AtomicU64,
+}
+
+pub struct Station<S: Service> {
+    queue: Mutex<FairQueue<Task<S>>>,
+    /// How many tasks wait behind the one that is running. Thieves look here before they lock.
+    surplus: CachePadded<AtomicUsize>,
+    is_asleep: CachePadded<AtomicBool>,
+    is_unpark_posted: AtomicBool,
+    letters: SegQueue<Letter<S>>,
+    bell: mio::Waker,
+}
+
+impl<S: Service> Station<S> {
+    pub fn new(registry: &mio::Registry) -> io::Result<Arc<Self>> {
+        Ok(Arc::new(Self {
+            queue: Mutex::default(),
+            surplus: CachePadded::default(),
+            is_asleep: CachePadded::default(),
+            is_unpark_posted: AtomicBool::new(false),
+            letters: SegQueue::new(),
+            bell: mio::Waker::new(registry, LETTERS)?,
+        }))
+    }
+
+    pub fn post(&self, letter: Letter<S>) {
+        self.letters.push(letter);
+        self.ring();
+    }
+
+    pub fn next_letter(&self) -> Option<Letter<S>> {
+        let letter = self.letters.pop()?;
+        if matches!(letter, Letter::Unpark) {
+            self.is_unpark_posted.store(false, SeqCst);
+        }
+        Some(letter)
+    }
+
+    /// Charges the last slice, queues `tasks` and takes the next, all under one lock.
+    pub fn exchange(
+        &self,
+        charge: Option<(Account, Duration)>,
+        tasks: &mut Vec<Task<S>>,
+        take: bool,
+    ) -> (Option<Task<S>>, usize) {
+        let mut queue = self.queue.lock();
+        if let Some((account, time)) = charge {
+            queue.charge(account, time);
+        }
+        for task in tasks.drain(..) {
+            let line = if task.next == Next::Continue { Line::New } else { Line::Resumed };
+            queue.push(task.account, line, task);
+        }
+        let task = if take { queue.pop() } else { None };
+        // With none taken, the worker will be back for one itself.
+        let surplus = queue.len().saturating_sub(usize::from(!take));
+        if self.surplus.load(Relaxed) != surplus {
+            self.surplus.store(surplus, Relaxed);
+        }
+        (task, queue.len())
+    }
+
+    pub fn steal(&self) -> Option<Task<S>> {
+        if self.surplus.load(Relaxed) == 0 {
+            return None;
+        }
+        let mut queue = self.queue.try_lock()?;
+        self.surplus.store(self.surplus.load(Relaxed).checked_sub(1)?, Relaxed);
+        queue.pop()
+    }
+
+    pub fn set_asleep(&self, is_asleep: bool) {
+        self.is_asleep.store(is_asleep, Relaxed);
+    }
+
+    /// Wakes the worker if it sleeps, so that it looks for something to steal.
+    pub fn rouse(&self) -> bool {
+        let was_asleep = self.is_asleep.load(Relaxed) && self.is_asleep.swap(false, Relaxed);
+        if was_asleep {
+            self.ring();
+        }
+        was_asleep
+    }
+
+    /// Drops what is left when the workers have stopped. It may refer back to this station.
+    pub fn clear(&self) {
+        drop(std::mem::take(&mut *self.queue.lock()));
+        while let Some(letter) = self.letters.pop() {
+            if let Letter::Adopt(inbound) = letter {
+                inbound.connection.close();
+            }
+        }
+    }
+
+    fn ring(&self) {
+        self.bell.wake().expect("an eventfd takes a write");
+    }
+}
+
+impl<S: Service> Wake for Station<S> {
+    fn wake(self: Arc<Self>) {
+        if !self.is_unpark_posted.swap(true, SeqCst) {
+            self.post(Letter::Unpark);
+        }
+    }
+}

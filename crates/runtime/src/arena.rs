@@ -1,0 +1,117 @@
+//! The memory of one call. The host owns all of it, so it can take it back from a call in any state.
+#![allow(unsafe_code)]
+
+use std::alloc::{self, Layout};
+use std::mem::MaybeUninit;
+use std::ptr::{self, NonNull};
+
+use hashbrown::HashMap;
+use tenon_sdk::abi::{HEAP_CLASSES, HEAP_UNIT_BYTES, Heap};
+
+/// The bump range that a call starts with. Most need no more.
+const FIRST_BYTES: usize = 4 << 10;
+
+/// Later bump ranges double up to this size.
+const LARGEST_RANGE_BYTES: usize = 256 << 10;
+
+/// What a block costs besides its bytes.
+const BLOCK_OVERHEAD_BYTES: usize = 64;
+
+const _: () = assert!(FIRST_BYTES >= HEAP_UNIT_BYTES << (HEAP_CLASSES - 1));
+
+#[repr(C, align(16))]
+struct First([u8; FIRST_BYTES]);
+
+pub struct Arena {
+    first: NonNull<MaybeUninit<First>>,
+    /// Later bump ranges and large allocations.
+    blocks: HashMap<*mut u8, Layout>,
+    block_bytes: usize,
+    range_bytes: usize,
+}
+
+impl Default for Arena {
+    fn default() -> Self {
+        let first = NonNull::from(Box::leak(Box::new_uninit()));
+        Self { first, blocks: HashMap::new(), block_bytes: 0, range_bytes: FIRST_BYTES }
+    }
+}
+
+impl Arena {
+    /// The memory that the call has taken beyond the first range.
+    #[inline]
+    pub fn used_bytes(&self) -> usize {
+        self.block_bytes
+    }
+
+    /// Takes everything back, and returns the heap for the next attempt.
+    #[inline]
+    pub fn reset(&mut self) -> Heap {
+        if self.blocks.capacity() != 0 {
+            self.free_blocks();
+        }
+        let next = self.first.as_ptr().cast::<u8>();
+        Heap { next, end: next.wrapping_add(FIRST_BYTES), free: [ptr::null_mut(); HEAP_CLASSES] }
+    }
+
+    /// Gives `heap` a new bump range, unless that takes more than `spare_bytes`.
+    pub fn grow(&mut self, heap: &mut Heap, spare_bytes: usize) -> Option<()> {
+        self.range_bytes = (self.range_bytes * 2).min(LARGEST_RANGE_BYTES);
+        heap.next = self.resize(ptr::null_mut(), self.range_bytes, HEAP_UNIT_BYTES, spare_bytes)?;
+        heap.end = heap.next.wrapping_add(self.range_bytes);
+        Some(())
+    }
+
+    /// Allocates a block (`block` is null), frees one (`size` is 0) or resizes one, unless that takes
+    /// more than `spare_bytes`.
+    pub fn resize(
+        &mut self,
+        block: *mut u8,
+        size: usize,
+        align: usize,
+        spare_bytes: usize,
+    ) -> Option<*mut u8> {
+        let old = if block.is_null() { None } else { Some(*self.blocks.get(&block)?) };
+        let align = old.map_or(align, |old| old.align());
+        let new = if size == 0 { None } else { Some(Layout::from_size_align(size, align).ok()?) };
+        let [old_cost, new_cost] = [old, new].map(|layout| {
+            layout.map_or(0, |it| it.size().saturating_add(it.align() + BLOCK_OVERHEAD_BYTES))
+        });
+        if new_cost.saturating_sub(old_cost) > spare_bytes {
+            return None;
+        }
+        // SAFETY: `old` is the layout that `block` was allocated with, and `new` is not empty.
+        let resized = unsafe {
+            match (old, new) {
+                (None, None) => block,
+                (None, Some(new)) => NonNull::new(alloc::alloc(new))?.as_ptr(),
+                (Some(old), Some(_)) => NonNull::new(alloc::realloc(block, old, size))?.as_ptr(),
+                (Some(old), None) => {
+                    alloc::dealloc(block, old);
+                    ptr::null_mut()
+                }
+            }
+        };
+        self.blocks.remove(&block);
+        self.blocks.extend(new.map(|new| (resized, new)));
+        self.block_bytes = self.block_bytes - old_cost + new_cost;
+        Some(resized)
+    }
+
+    #[cold]
+    fn free_blocks(&mut self) {
+        for (block, layout) in std::mem::take(&mut self.blocks) {
+            // SAFETY: it was allocated with this layout, and the call that used it is over.
+            unsafe { alloc::dealloc(block, layout) };
+        }
+        (self.block_bytes, self.range_bytes) = (0, FIRST_BYTES);
+    }
+}
+
+impl Drop for Arena {
+    fn drop(&mut self) {
+        self.free_blocks();
+        // SAFETY: it is the box that `default` leaked.
+        drop(unsafe { Box::from_raw(self.first.as_ptr()) });
+    }
+}

@@ -1,0 +1,139 @@
+//! Runs a call as a transaction: attempt after attempt, slice after slice, until one commits.
+#![allow(unsafe_code)]
+
+use std::mem;
+use std::sync::Arc;
+use std::task::Waker;
+
+use tenon_protocol::{Error, ErrorKind, List};
+use tenon_store::Tenant;
+use tenon_store::engine::{Abort, Turn};
+
+use crate::frame::{Exit, Frame};
+use crate::running::Scope;
+use crate::stack::Stack;
+use crate::{Function, store_error};
+
+/// A call that conflicts this often in a row yields, as if its time slice were spent.
+const ATTEMPTS_PER_SLICE: usize = 4;
+
+/// Runs calls on one thread.
+pub struct Runner {
+    stack: Stack,
+    /// Serves every call that ends in its first slice, so those allocate nothing.
+    frame: Frame,
+}
+
+/// A call that has not ended. Any thread's [`Runner`] may resume it. Dropping it undoes it.
+///
+/// It keeps the version of the extension that it started with loaded.
+pub struct Call {
+    function: Arc<Function>,
+    tenant: Tenant,
+    frame: Frame,
+}
+
+/// How far a call has come.
+#[must_use]
+pub enum Progress<T> {
+    /// It has committed and this was made of its encoded result, or it has changed nothing.
+    Ended(Result<T, Error>),
+    /// Its time slice is spent.
+    Yielded(Call),
+    /// It cannot go on until the waker is woken.
+    Waiting(Call),
+}
+
+enum Step {
+    Ended(Result<(), Error>),
+    Yielded,
+    Waiting,
+}
+
+impl Runner {
+    /// Fails only if the system has no memory for a stack.
+    pub fn new() -> Result<Self, Error> {
+        let stack = Stack::new().map_err(|cause| {
+            Error::new(ErrorKind::Unavailable, format!("cannot map a stack for calls: {cause}"))
+        })?;
+        Ok(Self { stack, frame: Frame::new() })
+    }
+
+    /// Runs the first slice of a call. If it commits, `take` gets its encoded result.
+    #[inline]
+    pub fn start<T>(
+        &mut self,
+        (function, tenant): (&Arc<Function>, &Tenant),
+        args: List,
+        (turn, waker): (&Turn, &Waker),
+        take: impl FnOnce(&[u8]) -> T,
+    ) -> Progress<T> {
+        self.frame.set_args(args.as_bytes());
+        let suspend = |frame: &mut Frame| {
+            let frame = mem::replace(frame, Frame::new());
+            Call { function: function.clone(), tenant: tenant.clone(), frame }
+        };
+        match step(&mut self.frame, &mut self.stack, function, tenant, turn, waker) {
+            Step::Ended(outcome) => {
+                let outcome = outcome.map(|()| take(self.frame.output()));
+                self.frame.trim();
+                Progress::Ended(outcome)
+            }
+            Step::Yielded => Progress::Yielded(suspend(&mut self.frame)),
+            Step::Waiting => Progress::Waiting(suspend(&mut self.frame)),
+        }
+    }
+
+    /// Runs the next slice of a call. If it commits, `take` gets its encoded result.
+    pub fn resume<T>(
+        &mut self,
+        mut call: Call,
+        (turn, waker): (&Turn, &Waker),
+        take: impl FnOnce(&[u8]) -> T,
+    ) -> Progress<T> {
+        match step(&mut call.frame, &mut self.stack, &call.function, &call.tenant, turn, waker) {
+            Step::Ended(outcome) => Progress::Ended(outcome.map(|()| take(call.frame.output()))),
+            Step::Yielded => Progress::Yielded(call),
+            Step::Waiting => Progress::Waiting(call),
+        }
+    }
+}
+
+#[inline]
+fn step(
+    frame: &mut Frame,
+    stack: &mut Stack,
+    function: &Function,
+    tenant: &Tenant,
+    turn: &Turn,
+    waker: &Waker,
+) -> Step {
+    let scope = Scope { tenant, turn, limits: &function.limits };
+    for _ in 0..ATTEMPTS_PER_SLICE {
+        if !frame.is_suspended() && frame.state().txn.begin(tenant, waker).is_pending() {
+            return Step::Waiting;
+        }
+        // SAFETY: `function` keeps its library loaded, and a suspended frame lives in a `Call` with
+        // its function. The transaction's attempt ends only below, once the frame's has.
+        let exit = unsafe { frame.run(function.entry, stack, &scope) };
+        let state = frame.state();
+        // An error too counts only if the reads that led to it were consistent.
+        let ended = match exit {
+            Exit::Yielded => return Step::Yielded,
+            Exit::Returned => state.txn.commit(tenant, turn).map(|_| Ok(())),
+            Exit::Failed(error) => state.txn.abort(tenant, turn).map(|()| Err(error)),
+        };
+        if !state.lines.is_empty() {
+            let lines = mem::take(&mut state.lines);
+            if !matches!(ended, Err(Abort::Retry)) {
+                function.log.append(&function.name, tenant.now_ms(), lines);
+            }
+        }
+        match ended {
+            Ok(outcome) => return Step::Ended(outcome),
+            Err(Abort::Failed(error)) => return Step::Ended(Err(store_error(error))),
+            Err(Abort::Retry) => {}
+        }
+    }
+    Step::Yielded
+}

@@ -1,0 +1,243 @@
+//! Runs an operation on records as a transaction, and encodes its result.
+
+use std::task::Waker;
+use std::time::Duration;
+
+use arrayvec::ArrayVec;
+use tenon_dispatch::Next;
+use tenon_protocol::{
+    Error, ErrorKind, Expiry, List, Operation, Request, Sink, Step, Steps, limits, reply, tag,
+};
+use tenon_runtime::store_error;
+use tenon_store::engine::{Abort, Change, Key, NEVER, PREFETCH_KEYS, Seen, Turn, Txn};
+use tenon_store::{Cursor, Table, Tenant, Version};
+
+/// A page of a scan ends at about this size.
+const SCAN_BYTES: u64 = 1 << 20;
+
+/// A request that conflicts this often in a row gives up its slice.
+const ATTEMPTS_PER_SLICE: usize = 4;
+
+/// Makes attempts until one ends the request, whose reply is then in `out`, or the slice.
+pub fn transact(
+    request: &Request,
+    tenant: &Tenant,
+    txn: &mut Txn,
+    (turn, waker): (&Turn, &Waker),
+    out: &mut Vec<u8>,
+) -> Next {
+    let start = out.len();
+    for _ in 0..ATTEMPTS_PER_SLICE {
+        if txn.begin(tenant, waker).is_pending() {
+            return Next::Wait;
+        }
+        let reply = reply::begin(out, request.id);
+        let ended = match (Attempt { tenant, txn, turn, out }).apply(request.operation) {
+            Ok(()) => txn.commit(tenant, turn).map(Ok),
+            Err(Failure(error)) => txn.abort(tenant, turn).map(|()| Err(error)),
+        };
+        let error = match ended {
+            Ok(Ok(version)) => {
+                if let Operation::Put { .. } = request.operation {
+                    encode_uint(out, version.0);
+                }
+                reply.finish(out);
+                return Next::Done;
+            }
+            Ok(Err(error)) => Some(error),
+            Err(Abort::Failed(error)) => Some(store_error(error)),
+            Err(Abort::Retry) => None,
+        };
+        out.truncate(start);
+        if let Some(error) = error {
+            reply::encode_error(out, request.id, &error);
+            return Next::Done;
+        }
+    }
+    Next::Resume
+}
+
+/// Lets `?` take a store's error.
+struct Failure(Error);
+
+impl From<tenon_store::Error> for Failure {
+    fn from(error: tenon_store::Error) -> Self {
+        Self(store_error(error))
+    }
+}
+
+struct Attempt<'a> {
+    tenant: &'a Tenant,
+    txn: &'a mut Txn,
+    turn: &'a Turn,
+    out: &'a mut Vec<u8>,
+}
+
+impl Attempt<'_> {
+    /// Encodes the result, but for a put's version, which only the commit knows.
+    fn apply(&mut self, operation: Operation) -> Result<(), Failure> {
+        let (tenant, turn) = (self.tenant, self.turn);
+        match operation {
+            Operation::Get { table, key } => {
+                let seen = self.txn.get(tenant, &self.key(table, key)?, turn);
+                encode_bytes(self.out, seen.as_ref().map(Seen::value));
+            }
+            Operation::GetRecord { table, key } => self.get_record(&self.key(table, key)?),
+            Operation::GetMany { table, keys } => self.get_many(table, keys)?,
+            Operation::Put { table, key, value, expiry, if_version } => {
+                let change = Change::put(self.key(table, key)?, value, self.expires_at_ms(expiry))?;
+                self.txn.write_if(tenant, &change, if_version.map(Version), turn)?;
+            }
+            Operation::Delete { table, key } => {
+                let was_present = self.txn.take(tenant, &self.key(table, key)?, turn);
+                self.out.scalar(tag::BOOL, [was_present.into()]);
+            }
+            Operation::Increment { table, key, delta } => {
+                let sum = self.txn.increment(tenant, &self.key(table, key)?, delta, turn)?;
+                self.out.scalar(tag::INT, sum.to_le_bytes());
+            }
+            Operation::Expire { table, key, expiry } => {
+                let (key, expires_at_ms) = (self.key(table, key)?, self.expires_at_ms(expiry));
+                let is_present = self.txn.expire(tenant, &key, expires_at_ms, turn);
+                self.out.scalar(tag::BOOL, [is_present.into()]);
+            }
+            Operation::Scan { table, cursor, limit, with_values } => {
+                self.scan(store_table(table), cursor, limit as usize, with_values)?;
+            }
+            Operation::Commit { steps } => self.take_steps(steps)?,
+            Operation::Call { .. } => unreachable!("the runtime runs calls"),
+        }
+        Ok(())
+    }
+
+    fn get_record(&mut self, key: &Key) {
+        let Some(Seen::Stored(record)) = self.txn.get(self.tenant, key, self.turn) else {
+            return self.out.scalar(tag::NONE, []);
+        };
+        self.out.start(tag::LIST, 3);
+        self.out.string(tag::BYTES, record.value());
+        encode_uint(self.out, record.version().0);
+        encode_optional(self.out, Some(record.expires_at_ms()).filter(|at_ms| *at_ms != NEVER));
+    }
+
+    fn get_many(&mut self, table: tenon_protocol::Table, mut keys: List) -> Result<(), Failure> {
+        let start = self.out.len();
+        self.out.start(tag::LIST, keys.count());
+        while !keys.as_bytes().is_empty() {
+            let group = keys.by_ref().take(PREFETCH_KEYS).map(|key| self.key(table, key));
+            let group: ArrayVec<_, PREFETCH_KEYS> = group.collect::<Result<_, _>>()?;
+            self.tenant.prefetch(&group, self.turn);
+            for key in &group {
+                let used = self.out.len() - start + self.txn.memory_bytes();
+                let seen = self.txn.get(self.tenant, key, self.turn);
+                let value = seen.as_ref().map(Seen::value);
+                check_size(used + value.map_or(0, <[u8]>::len))?;
+                encode_bytes(self.out, value);
+            }
+        }
+        Ok(())
+    }
+
+    fn scan(
+        &mut self,
+        table: Table,
+        cursor: u64,
+        limit: usize,
+        with_values: bool,
+    ) -> Result<(), Failure> {
+        let cursor = u32::try_from(cursor).map(Cursor).map_err(|_| {
+            Failure(Error::new(ErrorKind::Invalid, "that cursor is from no scan; start at 0"))
+        })?;
+        let limits = (limit, SCAN_BYTES);
+        let (records, next) = self.tenant.read_page(table, cursor, limits, self.turn)?;
+        let start = self.out.len();
+        self.out.start(tag::LIST, 2);
+        encode_optional(self.out, next.map(|next| next.0.into()));
+        self.out.start(tag::LIST, records.len());
+        for record in records {
+            self.out.start(tag::LIST, 2);
+            self.out.string(tag::BYTES, record.key());
+            encode_bytes(self.out, with_values.then(|| record.value()));
+            check_size(self.out.len() - start)?;
+        }
+        Ok(())
+    }
+
+    fn take_steps(&mut self, steps: Steps) -> Result<(), Failure> {
+        for step in steps {
+            match step {
+                Step::Check { table, key, version } => {
+                    self.txn.check(
+                        self.tenant,
+                        &self.key(table, key)?,
+                        Version(version),
+                        self.turn,
+                    )?;
+                }
+                Step::Put { table, key, value, expiry } => {
+                    let change =
+                        Change::put(self.key(table, key)?, value, self.expires_at_ms(expiry))?;
+                    self.txn.write(&change);
+                }
+                Step::Delete { table, key } => {
+                    self.txn.write(&Change::delete(self.key(table, key)?))
+                }
+            }
+            check_size(self.txn.memory_bytes() / 2)?;
+        }
+        self.out.scalar(tag::UNIT, []);
+        Ok(())
+    }
+
+    fn key<'k>(&self, table: tenon_protocol::Table, key: &'k [u8]) -> tenon_store::Result<Key<'k>> {
+        self.tenant.key(store_table(table), key)
+    }
+
+    fn expires_at_ms(&mut self, expiry: Expiry) -> u64 {
+        store_expiry(expiry).resolve(|| self.txn.now_ms(self.tenant))
+    }
+}
+
+fn check_size(bytes: usize) -> Result<(), Failure> {
+    if bytes <= limits::REQUEST_BYTES {
+        return Ok(());
+    }
+    let limit = limits::REQUEST_BYTES >> 20;
+    let message =
+        format!("the request's records pass the limit of {limit} MiB; ask for fewer at once");
+    Err(Failure(Error::new(ErrorKind::Limit, message)))
+}
+
+#[inline]
+pub fn store_table(table: tenon_protocol::Table) -> Table {
+    Table::new(table.number())
+}
+
+#[inline]
+pub fn store_expiry(expiry: Expiry) -> tenon_store::Expiry {
+    match expiry {
+        Expiry::Never => tenon_store::Expiry::Never,
+        Expiry::AtMs(unix_ms) => tenon_store::Expiry::AtMs(unix_ms),
+        Expiry::AfterMs(delay_ms) => tenon_store::Expiry::After(Duration::from_millis(delay_ms)),
+    }
+}
+
+#[inline]
+pub fn encode_bytes(out: &mut Vec<u8>, bytes: Option<&[u8]>) {
+    match bytes {
+        Some(bytes) => out.string(tag::BYTES, bytes),
+        None => out.scalar(tag::NONE, []),
+    }
+}
+
+#[inline]
+pub fn encode_uint(out: &mut Vec<u8>, number: u64) {
+    out.scalar(tag::UINT, number.to_le_bytes());
+}
+
+fn encode_optional(out: &mut Vec<u8>, number: Option<u64>) {
+    match number {
+        Some(number) => encode_uint(out, number),
+        None => out.scalar(tag::NONE, []),
+    }
+}

@@ -1,0 +1,206 @@
+//! The cleaner: copies the live records out of a segment, so that the segment can be freed.
+//!
+//! It has no thread. Each write runs up a debt of cleaning, which its lane pays in small steps, so
+//! cleaning keeps pace with any number of writers. It also drops the index entries of tombstones
+//! and expired records.
+
+use std::sync::Arc;
+
+use crate::heap::{Entry, Lane, Record, Segment, Stream, Urgency};
+use crate::space::Space;
+use crate::store::Core;
+use crate::tenant::PREFETCH_KEYS;
+use crate::turn::Turn;
+use crate::{Result, Version};
+
+/// Work is counted in records looked at, and copying this many bytes counts as one more.
+const BYTES_PER_WORK: u64 = 256;
+
+/// The cleaning owed for each unit of writing. A victim is at least a seventh garbage, so this wins
+/// back more than the write took.
+const DEBT_PER_WORK: u64 = 16;
+
+/// The work done in one step.
+const STEP_WORK: u64 = 1024;
+
+/// A lane's part in cleaning.
+#[derive(Default)]
+pub struct Cleaning {
+    debt: u64,
+    /// The segment being emptied, and the offset reached.
+    victim: Option<(Segment, usize)>,
+}
+
+impl Cleaning {
+    #[inline]
+    pub fn owe_for(&mut self, appended: Entry) {
+        self.debt += DEBT_PER_WORK * work_for(appended);
+    }
+
+    #[cfg(test)]
+    pub fn start(&mut self, victim: Segment) {
+        self.victim = Some((victim, 0));
+    }
+}
+
+#[inline]
+fn work_for(entry: Entry) -> u64 {
+    1 + entry.live_bytes() / BYTES_PER_WORK
+}
+
+impl Core {
+    /// Call it after each commit, with no entry locked.
+    #[inline]
+    pub fn pay_debt(&self, lane: &mut Lane, turn: &Turn) {
+        lane.seal_filled(&self.heap);
+        if lane.cleaning.debt >= 2 * STEP_WORK {
+            let work = std::mem::take(&mut lane.cleaning.debt);
+            self.clean(lane, Urgency::Routine, work, turn);
+        }
+    }
+
+    /// Cleans until `bytes` are spare or nothing is left to win. Call it with no void record pending.
+    #[cold]
+    pub fn make_room(&self, lane: &mut Lane, bytes: u64, turn: &Turn) {
+        lane.seal_filled(&self.heap);
+        self.heap.free_unpinned();
+        for _ in 0..self.most_steps() {
+            if self.spare_bytes() >= bytes || !self.clean(lane, Urgency::Survey, STEP_WORK, turn) {
+                break;
+            }
+        }
+    }
+
+    /// More steps than cleaning the whole heap takes. Without this bound, records whose time has
+    /// come while their tenant's clock stands still could be copied round and round.
+    pub fn most_steps(&self) -> u64 {
+        self.heap.used_bytes() / (STEP_WORK * 8)
+    }
+
+    pub fn clean_step(&self, turn: &Turn) -> bool {
+        turn.collect();
+        self.heap.free_unpinned();
+        // A writer that has stopped may have left its victim half done.
+        let begun = self.heap.free_lanes().find(|lane| lane.cleaning.victim.is_some());
+        let Some(mut lane) = begun.or_else(|| self.heap.free_lanes().next()) else { return false };
+        self.clean(&mut lane, Urgency::Survey, STEP_WORK, turn)
+    }
+
+    /// Does `work` units of cleaning, and returns whether there was that much to do.
+    pub fn clean(&self, lane: &mut Lane, urgency: Urgency, work: u64, turn: &Turn) -> bool {
+        let mut done = 0;
+        while done < work {
+            let victim = lane.cleaning.victim.take().or_else(|| self.next_victim(urgency));
+            let Some((segment, mut offset)) = victim else { return false };
+            let is_dead = self.heap.live_bytes_of(segment.id) == 0 && !segment.has_tombstones;
+            let start = offset;
+            match if is_dead { Ok(0) } else { self.evacuate(lane, &segment, &mut offset, turn) } {
+                Ok(0) => {
+                    self.heap.retire(segment, turn);
+                    self.heap.free_unpinned();
+                    done += PREFETCH_KEYS as u64;
+                }
+                Ok(work) => {
+                    lane.cleaning.victim = Some((segment, offset));
+                    done += work;
+                }
+                // Even the memory beyond the limit is taken, by segments that wait to be freed.
+                Err(_) => {
+                    lane.cleaning.victim = Some((segment, start));
+                    return false;
+                }
+            }
+            lane.seal_filled(&self.heap);
+        }
+        turn.collect();
+        true
+    }
+
+    fn next_victim(&self, urgency: Urgency) -> Option<(Segment, usize)> {
+        let segment = self.heap.next_victim(urgency, self.clock.now_ms(), self.spare_bytes())?;
+        // Transactions that begin from now on can tell that nothing purged here is news to them.
+        self.advance_epoch();
+        Some((segment, 0))
+    }
+
+    /// Deals with the next few records of `segment`, and returns the work done: 0 at its end.
+    fn evacuate(
+        &self,
+        lane: &mut Lane,
+        segment: &Segment,
+        offset: &mut usize,
+        turn: &Turn,
+    ) -> Result<u64> {
+        let mut spaces: Vec<Arc<Space>> = Vec::new();
+        let mut group = Vec::with_capacity(PREFETCH_KEYS);
+        let mut work = 0;
+        while work < PREFETCH_KEYS as u64
+            && let Some((record, entry)) = self.heap.next_record(segment, offset, turn)
+        {
+            work += 1;
+            let tenant = record.draft().tenant;
+            if spaces.last().is_none_or(|last| last.id != tenant) {
+                spaces.extend(self.space(tenant));
+            }
+            let space = spaces.last().filter(|space| space.id == tenant);
+            if let Some(space) = space.filter(|_| record.version() != Version::ABSENT) {
+                let hash = space.key(record.table(), record.key()).hash;
+                let page = space.index.page(hash, turn);
+                page.prefetch(hash);
+                page.prefetch_latch();
+                group.push((spaces.len() - 1, hash, record, entry));
+            }
+        }
+        let now_ms = self.clock.now_ms();
+        for (space, hash, record, entry) in group {
+            if self.rescue(lane, &spaces[space], hash, (record, entry), now_ms, turn)? {
+                work += work_for(entry);
+            }
+        }
+        Ok(work)
+    }
+
+    /// Makes sure that the index does not refer to this record. Returns whether that took a copy.
+    fn rescue(
+        &self,
+        lane: &mut Lane,
+        space: &Space,
+        hash: u32,
+        (record, entry): (Record, Entry),
+        now_ms: u64,
+        turn: &Turn,
+    ) -> Result<bool> {
+        let is_this = |slot, held: Entry| {
+            (held.with_lock(false) == entry).then_some((slot, held.is_locked()))
+        };
+        if space.index.page(hash, turn).find(hash, is_this).is_none() {
+            return Ok(false);
+        }
+        if !record.is_present(|| space.reservations.tenant_time(now_ms)) {
+            let mut latched = space.index.latch(hash, turn);
+            match latched.page().find(hash, is_this) {
+                None => return Ok(false),
+                Some((slot, false)) => {
+                    space.note_purged(&record);
+                    latched.remove(slot);
+                    space.account(&self.heap, Some(entry), None);
+                    return Ok(false);
+                }
+                // The lock needs an entry to lie in.
+                Some((_, true)) => {}
+            }
+        }
+        let copy =
+            lane.append(&self.heap, Stream::Survivors, &record.draft(), || u64::MAX, turn)?;
+        let mut latched = space.index.latch(hash, turn);
+        match latched.page().find(hash, is_this) {
+            Some((slot, is_locked)) => {
+                self.heap.record(copy).stamp(record.version());
+                latched.replace(slot, copy.with_lock(is_locked));
+                self.heap.discard(entry);
+            }
+            None => self.heap.discard(copy),
+        }
+        Ok(true)
+    }
+}

@@ -1,0 +1,142 @@
+//! Many keys at once, with their cache misses overlapped.
+
+use crate::heap::Record;
+use crate::space::Key;
+use crate::tenant::PREFETCH_KEYS;
+use crate::turn::{Turn, with_turn};
+use crate::txn::Change;
+use crate::{Expiry, Result, Table, Tenant};
+
+/// Gives `each` every key in order, with its record on the way into the cache.
+#[inline]
+pub fn with_prefetched<K: AsRef<[u8]>>(
+    tenant: &Tenant,
+    table: Table,
+    keys: &[K],
+    mut each: impl FnMut(&Key, &Turn) -> Result<()>,
+) -> Result<()> {
+    let mut group = [tenant.key(table, &[])?; PREFETCH_KEYS];
+    keys.chunks(PREFETCH_KEYS).try_for_each(|keys| {
+        let group = &mut group[..keys.len()];
+        for (place, key) in group.iter_mut().zip(keys) {
+            *place = tenant.key(table, key.as_ref())?;
+        }
+        with_turn(|turn| {
+            tenant.prefetch(group, turn);
+            group.iter().try_for_each(|key| each(key, turn))
+        })
+    })
+}
+
+impl Tenant {
+    /// The fastest way to read many records: lends each to `visit`, in the order of `keys`.
+    ///
+    /// Each read is a transaction of its own; for one instant, use [`get_many`](Self::get_many).
+    /// No store frees memory while `visit` runs, so it should not wait.
+    pub fn get_each<K: AsRef<[u8]>>(
+        &self,
+        table: Table,
+        keys: &[K],
+        mut visit: impl FnMut(Option<&[u8]>),
+    ) -> Result<()> {
+        with_prefetched(self, table, keys, |key, turn| {
+            visit(self.read(key, turn)?.as_ref().map(Record::value));
+            Ok(())
+        })
+    }
+
+    /// Makes all the writes of `batch` take effect, in one transaction.
+    pub fn apply(&self, batch: &Batch) -> Result<()> {
+        self.transaction(|tx| {
+            let mut bytes = &batch.bytes[..];
+            let mut take = |len: usize| bytes.split_off(..len).expect("the batch holds its bytes");
+            batch.writes.iter().try_for_each(|write| {
+                let key = self.key(write.table, take(write.key_len))?;
+                let change = match write.value_len {
+                    Some(len) => Change::put(key, take(len), write.expiry.resolve(|| tx.now_ms()))?,
+                    None => Change::delete(key),
+                };
+                tx.write_if(&change, None)
+            })
+        })
+    }
+}
+
+/// Writes to [`apply`](Tenant::apply) together. Of those to one key, the last counts.
+#[derive(Clone, Debug, Default)]
+pub struct Batch {
+    writes: Vec<BatchWrite>,
+    /// Each write's key and then its value.
+    bytes: Vec<u8>,
+}
+
+#[derive(Clone, Debug)]
+struct BatchWrite {
+    table: Table,
+    key_len: usize,
+    value_len: Option<usize>,
+    expiry: Expiry,
+}
+
+impl Batch {
+    /// A batch with no writes.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds a put with no expiry.
+    pub fn put(
+        &mut self,
+        table: Table,
+        key: impl AsRef<[u8]>,
+        value: impl AsRef<[u8]>,
+    ) -> &mut Self {
+        self.put_expiring(table, key, value, Expiry::Never)
+    }
+
+    /// Adds a put of a record that is absent from `expiry` on.
+    pub fn put_expiring(
+        &mut self,
+        table: Table,
+        key: impl AsRef<[u8]>,
+        value: impl AsRef<[u8]>,
+        expiry: Expiry,
+    ) -> &mut Self {
+        self.push(table, key.as_ref(), Some(value.as_ref()), expiry)
+    }
+
+    /// Adds a delete.
+    pub fn delete(&mut self, table: Table, key: impl AsRef<[u8]>) -> &mut Self {
+        self.push(table, key.as_ref(), None, Expiry::Never)
+    }
+
+    /// How many writes have been added.
+    pub fn len(&self) -> usize {
+        self.writes.len()
+    }
+
+    /// Whether no write has been added.
+    pub fn is_empty(&self) -> bool {
+        self.writes.is_empty()
+    }
+
+    /// Removes all writes, and keeps the memory for the next.
+    pub fn clear(&mut self) {
+        self.writes.clear();
+        self.bytes.clear();
+    }
+
+    fn push(
+        &mut self,
+        table: Table,
+        key: &[u8],
+        value: Option<&[u8]>,
+        expiry: Expiry,
+    ) -> &mut Self {
+        let value_len = value.map(<[u8]>::len);
+        self.writes.push(BatchWrite { table, key_len: key.len(), value_len, expiry });
+        self.bytes.extend_from_slice(key);
+        self.bytes.extend_from_slice(value.unwrap_or_default());
+        self
+    }
+}

@@ -1,0 +1,56 @@
+//! Parks a thread until a transaction may go on.
+
+use std::cell::Cell;
+use std::sync::Arc;
+use std::task::{Poll, Wake, Waker};
+use std::thread::{self, Thread};
+
+use crate::{Error, Result};
+
+thread_local! {
+    /// Whether a transaction further up this thread's stack holds a reservation.
+    static IS_RESERVING: Cell<bool> = const { Cell::new(false) };
+}
+
+struct Unpark(Thread);
+
+impl Wake for Unpark {
+    fn wake(self: Arc<Self>) {
+        self.0.unpark();
+    }
+}
+
+/// Polls until `poll` is ready, and parks this thread until the waker is woken in between.
+///
+/// Fails with [`Error::Nested`] where the thread might be waiting for itself.
+#[inline]
+pub fn block_on<T>(mut poll: impl FnMut(&Waker) -> Poll<T>) -> Result<T> {
+    if let Poll::Ready(value) = poll(Waker::noop()) {
+        return Ok(value);
+    }
+    if IS_RESERVING.get() {
+        return Err(Error::Nested);
+    }
+    let waker = Waker::from(Arc::new(Unpark(thread::current())));
+    loop {
+        match poll(&waker) {
+            Poll::Ready(value) => return Ok(value),
+            Poll::Pending => thread::park(),
+        }
+    }
+}
+
+/// Marks this thread as the holder of a reservation, until it is dropped.
+pub struct Reserving(bool);
+
+impl Reserving {
+    pub fn enter() -> Self {
+        Self(IS_RESERVING.replace(true))
+    }
+}
+
+impl Drop for Reserving {
+    fn drop(&mut self) {
+        IS_RESERVING.set(self.0);
+    }
+}

@@ -1,0 +1,217 @@
+//! A record's bytes in a segment.
+//!
+//! ```text
+//! 0         8        12      16      20
+//! | version | tenant | shape | spare | wide fields? | expiry? | key | value | padding to 8
+//!
+//! shape, from the low bit:  tombstone 1, has expiry 1, wide 1, table 8, key bytes 8, value bytes 13
+//! wide fields:              table u32, key bytes u32, value bytes u32, if one does not fit the shape
+//! expiry:                   u64, milliseconds since the Unix epoch
+//! ```
+//!
+//! A record is written with version 0, which marks it void, and is stamped if it commits. Nothing
+//! else in it ever changes.
+#![allow(unsafe_code)]
+
+use std::marker::PhantomData;
+use std::ptr::{self, NonNull};
+
+use super::SegmentId;
+use crate::names::NEVER;
+use crate::sync::{AtomicU64, Relaxed};
+use crate::{Table, TenantId, Version};
+
+pub const ALIGN_BYTES: usize = 8;
+
+const HEADER_BYTES: usize = 20;
+const WIDE_BYTES: usize = 12;
+const EXPIRY_BYTES: usize = 8;
+
+const TOMBSTONE: u32 = 1;
+const HAS_EXPIRY: u32 = 2;
+const WIDE: u32 = 4;
+
+/// A record that is yet to be written.
+#[derive(Clone, Copy)]
+pub struct Draft<'a> {
+    pub tenant: TenantId,
+    pub table: Table,
+    pub key: &'a [u8],
+    /// `None` makes a tombstone.
+    pub value: Option<&'a [u8]>,
+    pub expires_at_ms: u64,
+}
+
+impl Draft<'_> {
+    #[inline]
+    fn shape(&self) -> u32 {
+        let (table, key_len, value_len) = (self.table.number(), self.key.len(), self.value_len());
+        let lengths = if table < 1 << 8 && key_len < 1 << 8 && value_len < 1 << 13 {
+            table << 3 | (key_len as u32) << 11 | (value_len as u32) << 19
+        } else {
+            WIDE
+        };
+        let tombstone = if self.value.is_none() { TOMBSTONE } else { 0 };
+        lengths | tombstone | if self.expires_at_ms == NEVER { 0 } else { HAS_EXPIRY }
+    }
+
+    #[inline]
+    fn value_len(&self) -> usize {
+        self.value.map_or(0, <[u8]>::len)
+    }
+
+    /// The bytes that it will take in a segment.
+    #[inline]
+    pub fn size(&self) -> usize {
+        (key_offset(self.shape()) + self.key.len() + self.value_len()).next_multiple_of(ALIGN_BYTES)
+    }
+
+    /// Writes it as a void record.
+    ///
+    /// # Safety
+    /// `start` is aligned, and has [`size`](Self::size) bytes that nothing else refers to.
+    #[inline]
+    pub unsafe fn write(&self, start: *mut u8) {
+        let (shape, value) = (self.shape(), self.value.unwrap_or_default());
+        // SAFETY: all of these lie within `size`. The last word is zeroed first, for the padding.
+        unsafe {
+            start.add(self.size() - ALIGN_BYTES).cast::<u64>().write(0);
+            start.cast::<[u32; 5]>().write([0, 0, self.tenant.0, shape, 0]);
+            if shape & WIDE != 0 {
+                let fields = [self.table.number(), self.key.len() as u32, value.len() as u32];
+                start.add(HEADER_BYTES).cast::<[u32; 3]>().write(fields);
+            }
+            let key = start.add(key_offset(shape));
+            if shape & HAS_EXPIRY != 0 {
+                key.sub(EXPIRY_BYTES).cast::<u64>().write_unaligned(self.expires_at_ms);
+            }
+            ptr::copy_nonoverlapping(self.key.as_ptr(), key, self.key.len());
+            ptr::copy_nonoverlapping(value.as_ptr(), key.add(self.key.len()), value.len());
+        }
+    }
+}
+
+#[inline]
+fn key_offset(shape: u32) -> usize {
+    let wide = if shape & WIDE == 0 { 0 } else { WIDE_BYTES };
+    HEADER_BYTES + wide + if shape & HAS_EXPIRY == 0 { 0 } else { EXPIRY_BYTES }
+}
+
+/// A record in place, for as long as the turn that found it.
+#[derive(Clone, Copy)]
+pub struct Record<'t> {
+    start: NonNull<u8>,
+    shape: u32,
+    pub(crate) segment: SegmentId,
+    turn: PhantomData<&'t [u8]>,
+}
+
+// SAFETY: it stands for a shared reference to bytes that do not change, and to one atomic.
+unsafe impl Send for Record<'_> {}
+// SAFETY: as above.
+unsafe impl Sync for Record<'_> {}
+
+impl<'t> Record<'t> {
+    /// # Safety
+    /// [`Draft::write`] wrote a record at `start`, in `segment`, and it stays there for `'t`.
+    #[inline]
+    pub(super) unsafe fn at(start: *mut u8, segment: SegmentId) -> Self {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let shape = start.add(12).cast::<u32>().read();
+            Self { start: NonNull::new_unchecked(start), shape, segment, turn: PhantomData }
+        }
+    }
+
+    /// # Safety
+    /// The record stays in place for as long as the result is used.
+    #[inline]
+    pub(super) unsafe fn extend(self) -> Record<'static> {
+        Record { start: self.start, shape: self.shape, segment: self.segment, turn: PhantomData }
+    }
+
+    /// The record's key.
+    #[inline]
+    pub fn key(&self) -> &'t [u8] {
+        self.bytes(key_offset(self.shape), self.fields()[1])
+    }
+
+    /// The record's value.
+    #[inline]
+    pub fn value(&self) -> &'t [u8] {
+        let [_, key_len, value_len] = self.fields();
+        self.bytes(key_offset(self.shape) + key_len as usize, value_len)
+    }
+
+    /// The record's version.
+    #[inline]
+    pub fn version(&self) -> Version {
+        Version(self.version_word().load(Relaxed))
+    }
+
+    /// When it expires, in milliseconds since the Unix epoch, or [`NEVER`].
+    #[inline]
+    pub fn expires_at_ms(&self) -> u64 {
+        if self.shape & HAS_EXPIRY == 0 {
+            return NEVER;
+        }
+        self.field(key_offset(self.shape) - EXPIRY_BYTES)
+    }
+
+    /// Whether a reader sees it. Reads the clock only if the record can expire.
+    #[inline]
+    pub(crate) fn is_present(&self, now_ms: impl FnOnce() -> u64) -> bool {
+        self.shape & (TOMBSTONE | HAS_EXPIRY) == 0
+            || (self.shape & TOMBSTONE == 0 && now_ms() < self.expires_at_ms())
+    }
+
+    #[inline]
+    pub(crate) fn table(&self) -> Table {
+        Table::new(self.fields()[0])
+    }
+
+    #[inline]
+    pub(crate) fn draft(&self) -> Draft<'t> {
+        Draft {
+            tenant: TenantId(self.field(8)),
+            table: self.table(),
+            key: self.key(),
+            value: (self.shape & TOMBSTONE == 0).then(|| self.value()),
+            expires_at_ms: self.expires_at_ms(),
+        }
+    }
+
+    /// Commits a void record. The index entry that is stored next publishes the version.
+    #[inline]
+    pub(crate) fn stamp(&self, version: Version) {
+        self.version_word().store(version.0, Relaxed);
+    }
+
+    /// The table, and the lengths of the key and the value.
+    #[inline]
+    fn fields(&self) -> [u32; 3] {
+        if self.shape & WIDE == 0 {
+            [self.shape >> 3 & 0xFF, self.shape >> 11 & 0xFF, self.shape >> 19]
+        } else {
+            self.field(HEADER_BYTES)
+        }
+    }
+
+    #[inline]
+    fn version_word(&self) -> &'t AtomicU64 {
+        // SAFETY: the record starts with it, aligned, and once shared it is only used atomically.
+        unsafe { self.start.cast().as_ref() }
+    }
+
+    #[inline]
+    fn field<T: Copy>(&self, offset: usize) -> T {
+        // SAFETY: callers read integers at the offsets that the shape says are there.
+        unsafe { self.start.add(offset).cast().read_unaligned() }
+    }
+
+    #[inline]
+    fn bytes(&self, offset: usize, len: u32) -> &'t [u8] {
+        // SAFETY: callers take the offset and the length from the header.
+        unsafe { std::slice::from_raw_parts(self.start.add(offset).as_ptr(), len as usize) }
+    }
+}

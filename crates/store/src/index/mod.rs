@@ -1,0 +1,188 @@
+//! One tenant's index: an extendible hash table from a key's hash to its record's entry.
+//!
+//! The high bits of a hash choose a page through a directory. An index starts as one page of one
+//! bucket, which doubles up to 16 KiB; from then on a full page splits in two. Growth copies one
+//! page and never stops a reader: one who still sees the old page sees it as it was at an instant
+//! during the read.
+
+mod arena;
+mod page;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+pub use arena::Arena;
+pub use page::{Latched, Page, Slot};
+
+use crate::sync::{Acquire, AtomicU32, AtomicU64, Backoff, Mutex, Relaxed, Release};
+use crate::turn::Turn;
+use crate::{Error, Result};
+
+/// A page at its full size has 2 to this power of buckets. Small in unit tests, so that they split.
+const FULL_BUCKET_BITS: u32 = if cfg!(test) { 1 } else { 8 };
+
+/// The directory may have this many slots for each page. Only keys chosen to collide need more.
+const SLOTS_PER_PAGE: usize = 256;
+
+/// Turns a uniform hash into one that is twice as dense at one end as at the other. Pages then fill
+/// at different times, and the index grows smoothly where it would otherwise double all at once.
+#[inline]
+pub fn skew(hash: u64) -> u32 {
+    let bulge = ((u128::from(hash) * u128::from(!hash)) >> 64) as u64;
+    ((hash - (bulge >> 5) * 11) >> 32) as u32
+}
+
+/// All that a reader needs to find a page, in one word.
+#[derive(Clone, Copy)]
+struct Root {
+    /// The first line of the directory, which holds each page's first line.
+    directory: u32,
+    /// The directory has 2 to this power of slots.
+    depth: u8,
+    bucket_bits: u8,
+}
+
+impl Root {
+    #[inline]
+    fn from_word(word: u64) -> Self {
+        Self { directory: word as u32, depth: (word >> 32) as u8, bucket_bits: (word >> 40) as u8 }
+    }
+
+    fn word(self) -> u64 {
+        u64::from(self.directory) | u64::from(self.depth) << 32 | u64::from(self.bucket_bits) << 40
+    }
+
+    #[inline]
+    fn slot_of(self, hash: u32) -> usize {
+        (u64::from(hash) << self.depth >> 32) as usize
+    }
+
+    #[inline]
+    fn page_lines(self) -> usize {
+        1 + (1 << self.bucket_bits)
+    }
+
+    fn directory_lines(self) -> Range<usize> {
+        let start = self.directory as usize;
+        start..start + Arena::lines_for_u32s(1 << self.depth)
+    }
+}
+
+pub struct Index {
+    arena: Arc<Arena>,
+    root: AtomicU64,
+    /// Counts the pages. Its holder alone changes the root and the directory.
+    pages: Mutex<usize>,
+}
+
+impl Index {
+    pub fn new(arena: Arc<Arena>) -> Result<Self> {
+        let [directory, page] = arena.allocate([1, 2])?;
+        Page::format(&arena.lines[page.clone()], 0);
+        arena.u32s(directory.start)[0].store(page.start as u32, Relaxed);
+        let root = Root { directory: directory.start as u32, depth: 0, bucket_bits: 0 };
+        Ok(Self { arena, root: AtomicU64::new(root.word()), pages: Mutex::new(1) })
+    }
+
+    #[inline]
+    pub fn page<'t>(&'t self, hash: u32, _: &'t Turn) -> Page<'t> {
+        let root = self.root();
+        Page::new(&self.arena.lines[self.lines_at(root, root.slot_of(hash))])
+    }
+
+    #[inline]
+    pub fn latch<'t>(&'t self, hash: u32, turn: &'t Turn) -> Latched<'t> {
+        let backoff = Backoff::default();
+        loop {
+            match self.page(hash, turn).try_latch() {
+                Some(latched) => return latched,
+                None => backoff.wait(),
+            }
+        }
+    }
+
+    /// Replaces the full page of `hash` with one of twice the size, or with two.
+    #[cold]
+    pub fn grow(&self, full: Latched, hash: u32, turn: &Turn) -> Result<()> {
+        let mut pages = self.pages.lock();
+        let old = self.root();
+        let splits = u32::from(old.bucket_bits) == FULL_BUCKET_BITS;
+        let depth = full.page().depth() + u32::from(splits);
+        let mut new = Root {
+            depth: old.depth.max(depth as u8),
+            bucket_bits: old.bucket_bits + u8::from(!splits),
+            ..old
+        };
+        if depth > u32::BITS || 1 << new.depth > *pages * SLOTS_PER_PAGE {
+            return Err(Error::Full);
+        }
+        let reshaped = new.word() != old.word();
+        let [low, high, directory] = self.arena.allocate([
+            new.page_lines(),
+            if splits { new.page_lines() } else { 0 },
+            if reshaped { new.directory_lines().len() } else { 0 },
+        ])?;
+
+        let halves = if splits { &[low, high][..] } else { &[low][..] };
+        let half_of = |hash: u32| usize::from(splits && hash >> (u32::BITS - depth) & 1 == 1);
+        let format = |lines: &Range<usize>| Page::format(&self.arena.lines[lines.clone()], depth);
+        let mut filled: Vec<_> = halves.iter().map(format).collect();
+        full.entries().for_each(|(_, hash, entry)| filled[half_of(hash)].insert(hash, entry));
+        drop(filled);
+
+        let replaced = self.lines_at(old, old.slot_of(hash));
+        if reshaped {
+            new.directory = directory.start as u32;
+            let old_slots = self.slots(old);
+            for (at, slot) in self.slots(new).iter().enumerate() {
+                slot.store(old_slots[at >> (new.depth - old.depth)].load(Relaxed), Relaxed);
+            }
+        }
+        let span = 1 << (u32::from(new.depth) - full.page().depth());
+        let own_slots = &self.slots(new)[new.slot_of(hash) & !(span - 1)..][..span];
+        for (slots, half) in own_slots.chunks(span / halves.len()).zip(halves) {
+            slots.iter().for_each(|slot| slot.store(half.start as u32, Release));
+        }
+        self.root.store(new.word(), Release);
+        *pages += usize::from(splits);
+        drop(pages);
+
+        full.freeze();
+        self.arena.retire(replaced, turn);
+        if reshaped {
+            self.arena.retire(old.directory_lines(), turn);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn root(&self) -> Root {
+        Root::from_word(self.root.load(Acquire))
+    }
+
+    fn slots(&self, root: Root) -> &[AtomicU32] {
+        &self.arena.u32s(root.directory as usize)[..1 << root.depth]
+    }
+
+    #[inline]
+    fn lines_at(&self, root: Root, slot: usize) -> Range<usize> {
+        let start = self.arena.u32s(root.directory as usize)[slot].load(Acquire) as usize;
+        start..start + root.page_lines()
+    }
+}
+
+/// The first hash past the page that has `hash`, or none if that page is the last.
+pub fn hash_after(page: &Page, hash: u32) -> Option<u32> {
+    (hash | (u64::from(u32::MAX) >> page.depth()) as u32).checked_add(1)
+}
+
+impl Drop for Index {
+    fn drop(&mut self) {
+        let root = self.root();
+        let mut pages: Vec<_> =
+            (0..1 << root.depth).map(|slot| self.lines_at(root, slot)).collect();
+        pages.dedup();
+        pages.into_iter().for_each(|lines| self.arena.free(lines));
+        self.arena.free(root.directory_lines());
+    }
+}

@@ -1,0 +1,125 @@
+//! Address space from the system, and all else here that is particular to Linux or x86-64.
+#![allow(unsafe_code)]
+
+use std::marker::PhantomData;
+use std::ops::{Deref, Range};
+
+use memmap2::{Advice, MmapOptions, MmapRaw, UncheckedAdvice};
+
+use crate::sync::{AtomicU32, AtomicU64};
+use crate::{Error, Result};
+
+pub const LINE_BYTES: usize = 64;
+pub const HUGE_PAGE_BYTES: usize = 2 << 20;
+
+/// Zeroed address space, aligned to a huge page. It takes memory only where it is touched.
+pub struct Mapping {
+    map: MmapRaw,
+    /// The bytes skipped to reach alignment.
+    skipped: usize,
+    len: usize,
+}
+
+impl Mapping {
+    pub fn reserve(len: usize) -> Result<Self> {
+        let map = MmapOptions::new().len(len + HUGE_PAGE_BYTES).no_reserve_swap().map_anon();
+        let map = MmapRaw::from(map.map_err(|cause| Error::AddressSpace(cause.kind()))?);
+        Ok(Self { skipped: map.as_ptr().align_offset(HUGE_PAGE_BYTES), map, len })
+    }
+
+    /// The address at `offset`, which the caller must keep inside the mapping to use it.
+    #[inline]
+    pub fn pointer(&self, offset: usize) -> *mut u8 {
+        self.map.as_mut_ptr().wrapping_add(self.skipped + offset)
+    }
+
+    pub fn prefer_huge_pages(&self, range: Range<usize>) {
+        self.advise(Advice::HugePage, range);
+    }
+
+    /// Faults a range in with one system call, ahead of a write to all of it.
+    pub fn populate(&self, range: Range<usize>) {
+        self.advise(Advice::PopulateWrite, range);
+    }
+
+    /// Gives the memory back to the system. The range reads as zeros afterwards.
+    ///
+    /// # Safety
+    /// Nothing refers into the range.
+    pub unsafe fn release(&self, range: Range<usize>) {
+        let (advice, start) = (UncheckedAdvice::DontNeed, self.skipped + range.start);
+        // SAFETY: the caller's promise. Locked memory cannot be released, and just stays.
+        _ = unsafe { self.map.unchecked_advise_range(advice, start, range.len()) };
+    }
+
+    /// Advice affects only speed, so a kernel that lacks it may refuse it.
+    fn advise(&self, advice: Advice, range: Range<usize>) {
+        _ = self.map.advise_range(advice, self.skipped + range.start, range.len());
+    }
+}
+
+/// A type made of atomics alone.
+///
+/// # Safety
+/// Any bytes are a valid value, and every access to them is atomic.
+pub unsafe trait Shared: Sync {}
+
+// SAFETY: a transparent wrapper of an atomic integer.
+unsafe impl Shared for AtomicU32 {}
+// SAFETY: a transparent wrapper of an atomic integer.
+unsafe impl Shared for AtomicU64 {}
+
+/// A mapping seen as an array of atomics.
+pub struct Words<T>(Mapping, PhantomData<T>);
+
+impl<T: Shared> Words<T> {
+    pub fn reserve(count: usize) -> Result<Self> {
+        Ok(Self(Mapping::reserve(count * size_of::<T>())?, PhantomData))
+    }
+
+    pub fn prefer_huge_pages(&self) {
+        self.0.prefer_huge_pages(0..self.0.len);
+    }
+
+    /// The same memory, as words of 32 bits.
+    #[inline]
+    pub fn as_u32s(&self) -> &[AtomicU32] {
+        self.view()
+    }
+
+    #[inline]
+    fn view<U: Shared>(&self) -> &[U] {
+        // SAFETY: the mapping is aligned and this long, and is only ever seen as `Shared` types.
+        unsafe { std::slice::from_raw_parts(self.0.pointer(0).cast(), self.0.len / size_of::<U>()) }
+    }
+}
+
+impl<T: Shared> Deref for Words<T> {
+    type Target = [T];
+
+    #[inline]
+    fn deref(&self) -> &[T] {
+        self.view()
+    }
+}
+
+/// Starts loading the cache line at any address.
+#[inline]
+pub fn prefetch<T>(address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch cannot fault, and every x86-64 has SSE.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(address.cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
+}
+
+/// The machine's physical memory.
+pub fn machine_bytes() -> u64 {
+    // SAFETY: `sysconf` has no preconditions.
+    let [pages, page_bytes] =
+        [libc::_SC_PHYS_PAGES, libc::_SC_PAGESIZE].map(|name| unsafe { libc::sysconf(name) });
+    (pages * page_bytes) as u64
+}

@@ -1,0 +1,135 @@
+//! What the store keeps for each tenant: its index, its counts and its reservation queue.
+
+use std::sync::Arc;
+
+use crossbeam_utils::CachePadded;
+use rapidhash::v3::{RapidSecrets, rapidhash_v3_micro_inline};
+
+use crate::heap::{Entry, Heap, Record};
+use crate::index::{self, Arena, Index, Page, Slot};
+use crate::names::NEVER;
+use crate::reservation::Reservations;
+use crate::sync::{AtomicU32, AtomicU64, Relaxed, SeqCst};
+use crate::{Error, Result, Table, TenantId, Usage, Version};
+
+/// A key with its table and its hash, from [`Tenant::key`](crate::Tenant::key). It is good for
+/// that tenant only.
+#[derive(Clone, Copy, Debug)]
+pub struct Key<'k> {
+    pub(crate) hash: u32,
+    pub(crate) table: Table,
+    pub(crate) bytes: &'k [u8],
+}
+
+impl PartialEq for Key<'_> {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        self.hash == other.hash && self.table == other.table && self.bytes == other.bytes
+    }
+}
+
+/// What an index holds for a key. The record may be a tombstone, expired, or still void.
+#[derive(Clone, Copy)]
+pub struct Found<'t> {
+    pub slot: Slot,
+    pub entry: Entry<'t>,
+    pub record: Record<'t>,
+}
+
+pub struct Space {
+    pub id: TenantId,
+    pub index: Index,
+    pub reservations: Reservations,
+    secrets: RapidSecrets,
+    is_removed: AtomicU32,
+    written: CachePadded<Written>,
+}
+
+/// The fields that change with writes, kept off the lines that every read loads.
+#[derive(Default)]
+struct Written {
+    records: AtomicU64,
+    live_bytes: AtomicU64,
+    /// The highest version and the latest expiry time among the records whose entries the cleaner
+    /// has removed. They stand in for those entries.
+    purged_version: AtomicU64,
+    purged_expiry_ms: AtomicU64,
+}
+
+impl Space {
+    pub fn new(id: TenantId, seed: u64, arena: Arc<Arena>) -> Result<Self> {
+        Ok(Self {
+            id,
+            index: Index::new(arena)?,
+            reservations: Reservations::default(),
+            secrets: RapidSecrets::seed(seed),
+            is_removed: AtomicU32::new(0),
+            written: CachePadded::default(),
+        })
+    }
+
+    #[inline]
+    pub fn key<'k>(&self, table: Table, bytes: &'k [u8]) -> Key<'k> {
+        let seed =
+            self.secrets.seed ^ u64::from(table.number()).wrapping_mul(0x9E37_79B9_7F4A_7C15);
+        let secrets = RapidSecrets { seed, secrets: self.secrets.secrets };
+        let hash = index::skew(rapidhash_v3_micro_inline::<true, false>(bytes, &secrets));
+        Key { hash, table, bytes }
+    }
+
+    #[inline]
+    pub fn find<'t>(heap: &'t Heap, page: Page<'t>, key: &Key) -> Option<Found<'t>> {
+        page.find(key.hash, |slot, entry| {
+            let record = heap.record(entry);
+            let is_same = record.table() == key.table && record.key() == key.bytes;
+            is_same.then_some(Found { slot, entry, record })
+        })
+    }
+
+    /// Accounts for an entry that takes the place of another.
+    #[inline]
+    pub fn account(&self, heap: &Heap, old: Option<Entry>, new: Option<Entry>) {
+        old.into_iter().for_each(|old| heap.discard(old));
+        let [old_bytes, new_bytes] = [old, new].map(|entry| entry.map_or(0, Entry::live_bytes));
+        if new_bytes != old_bytes {
+            self.written.live_bytes.fetch_add(new_bytes.wrapping_sub(old_bytes), Relaxed);
+            let added = u64::from(new_bytes != 0).wrapping_sub(u64::from(old_bytes != 0));
+            if added != 0 {
+                self.written.records.fetch_add(added, Relaxed);
+            }
+        }
+    }
+
+    pub fn usage(&self) -> Usage {
+        let Written { records, live_bytes, .. } = &*self.written;
+        Usage { records: records.load(Relaxed), stored_bytes: live_bytes.load(Relaxed) }
+    }
+
+    /// Call it before removing the entry of a tombstone or an expired record.
+    pub fn note_purged(&self, record: &Record) {
+        self.written.purged_version.fetch_max(record.version().0, SeqCst);
+        if record.expires_at_ms() != NEVER {
+            self.written.purged_expiry_ms.fetch_max(record.expires_at_ms(), SeqCst);
+        }
+    }
+
+    /// No key that has no entry ever had a higher version than this.
+    #[inline]
+    pub fn purged_version(&self) -> Version {
+        Version(self.written.purged_version.load(SeqCst))
+    }
+
+    pub fn purged_expiry_ms(&self) -> u64 {
+        self.written.purged_expiry_ms.load(SeqCst)
+    }
+
+    pub fn mark_removed(&self) {
+        self.is_removed.store(1, SeqCst);
+    }
+
+    /// Ask after looking at the index: the mark is set before any entry goes.
+    #[inline]
+    pub fn check_not_removed(&self) -> Result<()> {
+        if self.is_removed.load(SeqCst) == 0 { Ok(()) } else { Err(Error::TenantRemoved) }
+    }
+}

@@ -1,0 +1,63 @@
+//! Turns: the short stretches during which a thread may look at shared memory with no lock.
+//!
+//! Memory that has left the index is reused only after every turn that could have seen it has
+//! ended. Whatever must last longer takes a pin on its one segment instead.
+
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use crossbeam_epoch::{Collector, Guard, LocalHandle};
+
+/// Ours alone, so that another library's long critical section holds back none of our memory.
+static COLLECTOR: LazyLock<Collector> = LazyLock::new(Collector::new);
+
+/// One thread's access to the stores of this process.
+pub struct Session {
+    handle: LocalHandle,
+    lane: usize,
+}
+
+impl Session {
+    /// Threads that write at the same time should differ in `lane`, the log tail that they prefer.
+    pub fn new(lane: usize) -> Self {
+        Self { handle: COLLECTOR.register(), lane }
+    }
+
+    /// Begins a turn. No store frees memory until it ends, so keep it to a millisecond or so.
+    #[inline]
+    pub fn turn(&self) -> Turn {
+        Turn { guard: self.handle.pin(), lane: self.lane }
+    }
+}
+
+/// While it lives, every record that this thread reads stays in place.
+pub struct Turn {
+    guard: Guard,
+    pub(crate) lane: usize,
+}
+
+impl Turn {
+    /// Runs `free` on some thread, once all turns now open have ended.
+    ///
+    /// This may run earlier ones, so hold no lock that they take.
+    pub(crate) fn after_all(&self, free: impl FnOnce() + Send + 'static) {
+        self.guard.defer(free);
+        self.collect();
+    }
+
+    /// Runs what is due of the work given to [`after_all`](Self::after_all).
+    pub(crate) fn collect(&self) {
+        self.guard.flush();
+    }
+}
+
+/// Runs `work` in a turn of this thread's own session.
+#[inline]
+pub fn with_turn<T>(work: impl FnOnce(&Turn) -> T) -> T {
+    static THREADS: AtomicUsize = AtomicUsize::new(0);
+    thread_local! {
+        static SESSION: Session = Session::new(THREADS.fetch_add(1, Ordering::Relaxed));
+    }
+    // The thread's session is gone when another thread-local's destructor uses the store.
+    work(&SESSION.try_with(Session::turn).unwrap_or_else(|_| Session::new(0).turn()))
+}

@@ -1,0 +1,247 @@
+//! Commits writes: append them to the log, lock their keys, validate, stamp and install.
+//!
+//! A key's commit lock is a bit in its index entry. A key with no entry gets a locked one that
+//! refers to the still void record. Locks are taken in one order, so commits cannot deadlock, and
+//! all copying comes before them, so they are brief.
+
+use std::sync::atomic::fence;
+
+use crate::heap::{Draft, Entry, Lane, Record, SEGMENT_BYTES, Stream};
+use crate::index::Latched;
+use crate::names::NEVER;
+use crate::space::{Found, Key, Space};
+use crate::sync::{Backoff, SeqCst};
+use crate::tenant::PREFETCH_KEYS;
+use crate::turn::Turn;
+use crate::{Error, MAX_VALUE_BYTES, Result, Tenant, Version};
+
+/// A put or a delete.
+#[derive(Clone, Copy, Debug)]
+pub struct Change<'a> {
+    pub(super) key: Key<'a>,
+    pub(super) value: Option<&'a [u8]>,
+    pub(super) expires_at_ms: u64,
+}
+
+impl<'a> Change<'a> {
+    /// Stores `value` until `expires_at_ms`, which may be [`NEVER`].
+    #[inline]
+    pub fn put(key: Key<'a>, value: &'a [u8], expires_at_ms: u64) -> Result<Self> {
+        if value.len() > MAX_VALUE_BYTES {
+            return Err(Error::ValueTooLong(value.len()));
+        }
+        Ok(Self { key, value: Some(value), expires_at_ms })
+    }
+
+    /// Removes the record, if there is one.
+    #[inline]
+    pub fn delete(key: Key<'a>) -> Self {
+        Self { key, value: None, expires_at_ms: NEVER }
+    }
+}
+
+/// Why a commit did not happen.
+pub enum Refusal {
+    /// What it read has changed.
+    Stale,
+    /// It writes a key that another transaction has reserved.
+    Reserved,
+    Failed(Error),
+}
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+/// One commit's view of the store.
+pub struct Commit<'t> {
+    pub tenant: &'t Tenant,
+    pub turn: &'t Turn,
+    /// Whether the tenant's reservation, if any, is this transaction's own.
+    pub is_reserving: bool,
+}
+
+impl<'t> Commit<'t> {
+    /// Commits one change if `check` passes the key's newest record, which may be a tombstone or
+    /// expired. The page's latch does the work of the commit lock.
+    #[inline]
+    pub fn one(
+        &self,
+        change: &Change,
+        check: impl FnOnce(Option<Record<'t>>) -> Result<(), Refusal>,
+    ) -> Result<Version, Refusal> {
+        let Tenant { core, space } = self.tenant;
+        let mut lane = core.heap.lane(self.turn);
+        let entry = match self.append(&mut lane, change) {
+            Ok(entry) => entry,
+            Err(_) => {
+                self.make_room(&mut lane, std::slice::from_ref(change));
+                self.append(&mut lane, change)?
+            }
+        };
+        let outcome = self.latch_unlocked(&change.key).and_then(|(mut latched, old)| {
+            check(old.map(|old| old.record))?;
+            let version = core.version_after(self.version_of(old));
+            core.heap.record(entry).stamp(version);
+            match old {
+                Some(old) => latched.replace(old.slot, entry),
+                None => latched.insert(change.key.hash, entry),
+            }
+            space.account(&core.heap, old.map(|old| old.entry), Some(entry));
+            Ok(version)
+        });
+        if outcome.is_err() {
+            core.heap.discard(entry);
+        }
+        core.pay_debt(&mut lane, self.turn);
+        outcome
+    }
+
+    /// Commits changes to distinct keys if `is_valid` holds while they are all locked.
+    pub fn many(
+        &self,
+        changes: &mut [Change],
+        is_valid: impl FnOnce() -> bool,
+    ) -> Result<Version, Refusal> {
+        let core = &self.tenant.core;
+        changes.sort_unstable_by_key(|Change { key, .. }| (key.hash, key.table, key.bytes));
+        let mut lane = core.heap.lane(self.turn);
+        let entries = self.append_all(&mut lane, changes).or_else(|_| {
+            self.make_room(&mut lane, changes);
+            self.append_all(&mut lane, changes)
+        });
+        let outcome = entries.map_err(Refusal::from).and_then(|entries| {
+            let outcome = self.lock_and_install(changes, &entries, is_valid);
+            if outcome.is_err() {
+                entries.iter().for_each(|entry| core.heap.discard(*entry));
+            }
+            outcome
+        });
+        core.pay_debt(&mut lane, self.turn);
+        outcome
+    }
+
+    fn lock_and_install(
+        &self,
+        changes: &[Change],
+        entries: &[Entry<'t>],
+        is_valid: impl FnOnce() -> bool,
+    ) -> Result<Version, Refusal> {
+        let (mut locked, mut highest) = (0, Version::ABSENT);
+        let outcome = changes.iter().zip(entries).try_for_each(|(change, entry)| {
+            if locked % PREFETCH_KEYS == 0 {
+                self.prefetch(&changes[locked..]);
+            }
+            highest = highest.max(self.lock(&change.key, *entry)?);
+            locked += 1;
+            Ok(())
+        });
+        let outcome = outcome.and_then(|()| {
+            // Of two commits that each read what the other writes, one sees the other's lock.
+            fence(SeqCst);
+            let version = self.tenant.core.version_after(highest);
+            if is_valid() { Ok(version) } else { Err(Refusal::Stale) }
+        });
+        for (change, entry) in changes[..locked].iter().zip(entries) {
+            self.unlock(&change.key, *entry, outcome.as_ref().ok().copied());
+        }
+        outcome
+    }
+
+    /// Locks a key that `entry` is to be installed under, and returns the version to exceed.
+    fn lock(&self, key: &Key, entry: Entry) -> Result<Version, Refusal> {
+        let (mut latched, old) = self.latch_unlocked(key)?;
+        match old {
+            Some(old) => latched.replace(old.slot, old.entry.with_lock(true)),
+            None => latched.insert(key.hash, entry.with_lock(true)),
+        }
+        Ok(self.version_of(old))
+    }
+
+    /// Installs `entry` with `version` or, with none, leaves the key as it was.
+    fn unlock(&self, key: &Key, entry: Entry<'t>, version: Option<Version>) {
+        let Tenant { core, space } = self.tenant;
+        // The entry is looked up afresh: its page may have split, or the cleaner moved its record.
+        let mut latched = space.index.latch(key.hash, self.turn);
+        let held = Space::find(&core.heap, latched.page(), key).expect("a locked entry stays");
+        let old = Some(held.entry.with_lock(false)).filter(|old| *old != entry);
+        match (version, old) {
+            (Some(version), _) => {
+                core.heap.record(entry).stamp(version);
+                latched.replace(held.slot, entry);
+                space.account(&core.heap, old, Some(entry));
+            }
+            (None, Some(old)) => latched.replace(held.slot, old),
+            (None, None) => latched.remove(held.slot),
+        }
+    }
+
+    /// Latches the key's page once no other commit has the key, with room for it if it is new.
+    #[inline]
+    fn latch_unlocked(&self, key: &Key) -> Result<(Latched<'t>, Option<Found<'t>>), Refusal> {
+        let Tenant { core, space } = self.tenant;
+        let backoff = Backoff::default();
+        loop {
+            let latched = space.index.latch(key.hash, self.turn);
+            space.check_not_removed()?;
+            if !self.is_reserving && space.reservations.is_reserved(key.hash) {
+                return Err(Refusal::Reserved);
+            }
+            match Space::find(&core.heap, latched.page(), key) {
+                Some(found) if found.entry.is_locked() => {
+                    drop(latched);
+                    backoff.wait();
+                }
+                None if latched.is_full() => space.index.grow(latched, key.hash, self.turn)?,
+                found => return Ok((latched, found)),
+            }
+        }
+    }
+
+    #[inline]
+    fn version_of(&self, found: Option<Found>) -> Version {
+        found.map_or_else(|| self.tenant.space.purged_version(), |found| found.record.version())
+    }
+
+    fn append_all(&self, lane: &mut Lane, changes: &[Change]) -> Result<Vec<Entry<'t>>> {
+        let mut entries = Vec::with_capacity(changes.len());
+        for change in changes {
+            let entry = self.append(lane, change).inspect_err(|_| {
+                entries.iter().for_each(|entry| self.tenant.core.heap.discard(*entry));
+            })?;
+            entries.push(entry);
+        }
+        Ok(entries)
+    }
+
+    #[inline]
+    fn append(&self, lane: &mut Lane, change: &Change) -> Result<Entry<'t>> {
+        let core = &self.tenant.core;
+        // A delete may pass the memory limit: it is the way back under it.
+        let spare_bytes = || if change.value.is_some() { core.spare_bytes() } else { u64::MAX };
+        let draft = self.draft(change);
+        let entry = lane.append(&core.heap, Stream::New, &draft, spare_bytes, self.turn)?;
+        lane.cleaning.owe_for(entry);
+        Ok(entry)
+    }
+
+    #[cold]
+    fn make_room(&self, lane: &mut Lane, changes: &[Change]) {
+        let bytes: usize = changes.iter().map(|change| self.draft(change).size()).sum();
+        self.tenant.core.make_room(lane, (bytes + bytes / 7 + SEGMENT_BYTES) as u64, self.turn);
+    }
+
+    #[inline]
+    fn draft<'c>(&self, change: &Change<'c>) -> Draft<'c> {
+        let Change { key, value, expires_at_ms } = *change;
+        Draft { tenant: self.tenant.id(), table: key.table, key: key.bytes, value, expires_at_ms }
+    }
+
+    fn prefetch(&self, changes: &[Change]) {
+        let keys = || changes.iter().take(PREFETCH_KEYS).map(|change| &change.key);
+        keys().for_each(|key| self.tenant.prefetch_bucket(key, self.turn));
+        keys().for_each(|key| self.tenant.prefetch_record(key, self.turn));
+    }
+}
