@@ -36,11 +36,6 @@ impl Cleaning {
     pub fn owe_for(&mut self, appended: Entry) {
         self.debt += DEBT_PER_WORK * work_for(appended);
     }
-
-    #[cfg(test)]
-    pub fn start(&mut self, victim: Segment) {
-        self.victim = Some((victim, 0));
-    }
 }
 
 #[inline]
@@ -114,6 +109,18 @@ impl Core {
         }
         turn.collect();
         true
+    }
+
+    /// Cleans every segment that is not being written, however little garbage it has.
+    #[cfg(test)]
+    pub fn clean_all(&self, turn: &Turn) {
+        let filled = self.heap.free_lanes().flat_map(|mut lane| self.heap.take_all(&mut lane));
+        for segment in filled.collect::<Vec<_>>() {
+            let mut lane = self.heap.lane(turn);
+            self.advance_epoch();
+            lane.cleaning.victim = Some((segment, 0));
+            self.clean(&mut lane, Urgency::Routine, u64::MAX, turn);
+        }
     }
 
     fn next_victim(&self, urgency: Urgency) -> Option<(Segment, usize)> {

@@ -3,13 +3,23 @@
 //! Memory that has left the index is reused only after every turn that could have seen it has
 //! ended. Whatever must last longer takes a pin on its one segment instead.
 
-use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use crossbeam_epoch::{Collector, Guard, LocalHandle};
 
 /// Ours alone, so that another library's long critical section holds back none of our memory.
-static COLLECTOR: LazyLock<Collector> = LazyLock::new(Collector::new);
+#[cfg(not(test))]
+fn register() -> LocalHandle {
+    static COLLECTOR: std::sync::LazyLock<Collector> = std::sync::LazyLock::new(Collector::new);
+    COLLECTOR.register()
+}
+
+/// A unit test's threads all run on one real thread, and no other test may disturb its schedule.
+#[cfg(test)]
+fn register() -> LocalHandle {
+    thread_local!(static COLLECTOR: Collector = Collector::new());
+    COLLECTOR.with(Collector::register)
+}
 
 /// One thread's access to the stores of this process.
 pub struct Session {
@@ -20,7 +30,7 @@ pub struct Session {
 impl Session {
     /// Threads that write at the same time should differ in `lane`, the log tail that they prefer.
     pub fn new(lane: usize) -> Self {
-        Self { handle: COLLECTOR.register(), lane }
+        Self { handle: register(), lane }
     }
 
     /// Begins a turn. No store frees memory until it ends, so keep it to a millisecond or so.

@@ -144,6 +144,13 @@ impl Heap {
         self.victims.lock().next(urgency, now_ms, spare_bytes, |id| self.live_bytes_of(id))
     }
 
+    /// Every segment of `lane`'s and every sealed one, whatever they hold.
+    #[cfg(test)]
+    pub fn take_all(&self, lane: &mut Lane) -> Vec<Segment> {
+        lane.seal_all(self);
+        self.victims.lock().take_all()
+    }
+
     pub fn live_bytes_of(&self, segment: SegmentId) -> u64 {
         self.live_bytes[segment.index()].load(Relaxed)
     }
