@@ -102,7 +102,7 @@ pub struct Options {
     #[serde(skip)]
     pub resp_auth: Option<String>,
 
-    /// Bounce values off a TCP echo server instead: the most that this network and generator allow
+    /// Bounce keys off a TCP echo server instead: the most that this network and generator allow
     #[arg(long, value_name = "HOST:PORT", conflicts_with_all = ["resp", "workload", "via"])]
     pub echo: Option<String>,
 

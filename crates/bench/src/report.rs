@@ -74,7 +74,7 @@ impl fmt::Display for Report {
 
 fn describe_workload(settings: &Options) -> String {
     if settings.echo.is_some() {
-        return "values echoed".to_owned();
+        return "keys echoed".to_owned();
     }
     let name = match settings.workload {
         WorkloadName::Aggregate => format!("aggregate of {}", settings.list_keys),

@@ -1,4 +1,4 @@
-//! For an echo server: sends the very reply that Tenon would give to a get of the value.
+//! For an echo server: sends each key dressed as a reply of Tenon's, which is about a get's size.
 
 use anyhow::Result;
 use tenon_protocol::frame::Kind;
@@ -13,10 +13,10 @@ pub struct EchoCodec(TenonCodec);
 impl Codec for EchoCodec {
     #[inline(always)]
     fn encode(&mut self, out: &mut Vec<u8>, id: RequestId, _: Session, request: Request) {
-        let Request::Put { value, .. } = request else { unreachable!("only values are echoed") };
+        let Request::Get { key } = request else { unreachable!("only keys are echoed") };
         self.0.open_frame(out, Kind::Replies);
         let reply = reply::begin(out, id);
-        out.string(tag::BYTES, value);
+        out.string(tag::BYTES, key);
         reply.finish(out);
     }
 

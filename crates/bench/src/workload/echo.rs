@@ -1,21 +1,17 @@
-//! The workload for an echo server: send a record's value, and check it when it comes back.
+//! The workload for an echo server: send a record's key, and check it when it comes back.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::{Dataset, Workload};
+use crate::Options;
 use crate::exchange::{Answer, Composer, Request};
 use crate::sampler::{Rng, Sampler};
-use crate::{Options, records};
 
-pub struct Echo {
-    value_bytes: usize,
-    sampler: Sampler,
-}
+pub struct Echo(Sampler);
 
 impl Echo {
     pub fn new(options: &Options) -> Self {
-        let sampler = Sampler::new(options.distribution, options.records);
-        Self { value_bytes: options.value_size as usize, sampler }
+        Self(Sampler::new(options.distribution, options.records))
     }
 }
 
@@ -31,9 +27,8 @@ impl Workload for Echo {
         rng: &mut Rng,
         composer: &'c mut Composer,
     ) -> Option<(u32, Request<'c>)> {
-        let number = self.sampler.sample(rng);
-        records::write_value(composer.value(self.value_bytes), number, 0);
-        Some((number, composer.put(number, None)))
+        let number = self.0.sample(rng);
+        Some((number, composer.get(number)))
     }
 
     #[inline(always)]
@@ -41,8 +36,9 @@ impl Workload for Echo {
         &self,
         number: &mut u32,
         answer: &Answer,
-        _: &'c mut Composer,
+        composer: &'c mut Composer,
     ) -> Result<Option<Request<'c>>> {
-        records::check_value(answer.bytes()?, *number, self.value_bytes).map(|_| None)
+        ensure!(answer.bytes()? == composer.key(*number), "wrong reply: not the key that was sent");
+        Ok(None)
     }
 }

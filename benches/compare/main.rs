@@ -1,0 +1,74 @@
+//! Prints Tenon, Valkey and a spinning echo server side by side, each result beside its goal.
+//!
+//! `cargo bench --bench compare [-- FILTER...]` runs the measures whose names contain a filter.
+//! Each gets new servers. Those are pinned to the first core that this process may use and the
+//! generator to the second, so `taskset` chooses the pair.
+
+mod echo;
+mod lab;
+mod memory;
+mod process;
+mod push;
+mod speed;
+mod stalled;
+mod table;
+mod valkey;
+
+use anyhow::{Result, ensure};
+use clap::Parser;
+
+use crate::lab::Lab;
+
+type Measure = fn(&Lab) -> Result<()>;
+
+const MEASURES: [(&str, Measure); 11] = [
+    ("calls", speed::calls),
+    ("plain", speed::plain),
+    ("uniform", speed::uniform),
+    ("aggregate", speed::aggregate),
+    ("latency", speed::latency),
+    ("client", speed::client),
+    ("memory-loaded", memory::loaded),
+    ("memory-overwrites", memory::overwrites),
+    ("memory-expiry", memory::expiry),
+    ("push", push::pushes),
+    ("idle", speed::idle),
+];
+
+#[derive(Parser)]
+struct Args {
+    /// Run only the measures whose names contain one of these
+    filters: Vec<String>,
+    /// Passed by cargo bench
+    #[arg(long, hide = true)]
+    bench: bool,
+    /// Be the echo server
+    #[arg(long, hide = true)]
+    echo: bool,
+}
+
+fn main() -> Result<()> {
+    // `cargo test --all-targets` runs this too, without the flag and perhaps with libtest's.
+    if !std::env::args().any(|arg| arg == "--bench") {
+        return Ok(());
+    }
+    let Args { filters, echo, .. } = Args::parse();
+    if echo {
+        return echo::serve();
+    }
+    let wanted = |name: &str| filters.is_empty() || filters.iter().any(|part| name.contains(part));
+    let chosen: Vec<_> = MEASURES.iter().filter(|(name, _)| wanted(name)).collect();
+    let names = MEASURES.map(|(name, _)| name).join(", ");
+    ensure!(!chosen.is_empty(), "no measure has such a name; they are: {names}");
+
+    let lab = Lab::new()?;
+    println!("{lab}\n");
+    table::print_heading();
+    for (name, measure) in chosen {
+        // Ctrl-C stops the servers too, so it is the cause of whatever failed.
+        let outcome = measure(&lab);
+        lab.interrupt.check()?;
+        outcome.map_err(|error| error.context(format!("the measure \"{name}\" failed")))?;
+    }
+    Ok(())
+}

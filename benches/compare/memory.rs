@@ -1,0 +1,76 @@
+//! Memory: a server's whole resident set over its live records, when loaded and under churn.
+
+use std::thread;
+use std::time::Duration;
+
+use anyhow::Result;
+use tenon_bench::Report;
+
+use crate::lab::{Kind, Lab};
+use crate::stalled;
+use crate::table::{Goal, print_row};
+
+const LOADED_GOAL_BYTES: f64 = 180.0;
+const CHURNING_GOAL_BYTES: f64 = 1.5 * LOADED_GOAL_BYTES;
+
+const CHURN: &str = "--warmup 3s --duration 9s";
+const SAMPLE_EVERY: Duration = Duration::from_millis(50);
+
+/// Time for a server to finish growing its index.
+const SETTLE: Duration = Duration::from_millis(500);
+
+pub fn loaded(lab: &Lab) -> Result<()> {
+    for millions in [1, 2, 5, 10] {
+        let measure = |kind| {
+            let server = lab.start(kind)?;
+            server.load(&format!("--records {millions}M"))?;
+            thread::sleep(SETTLE);
+            anyhow::Ok(server.resident_bytes()? / f64::from(millions) / 1e6)
+        };
+        let bytes = [measure(Kind::Tenon)?, measure(Kind::Valkey)?];
+        print_bytes(&format!("memory a record, {millions}M records"), bytes, LOADED_GOAL_BYTES);
+    }
+    Ok(())
+}
+
+pub fn overwrites(lab: &Lab) -> Result<()> {
+    let flags = "--workload overwrite --distribution uniform";
+    churn(lab, "peak, overwrites, stalled client", flags, |report| report.settings.records.into())
+}
+
+/// The rate is one that both servers sustain, and keeps a million records alive.
+pub fn expiry(lab: &Lab) -> Result<()> {
+    let flags = "--workload expire --rate 500k --ttl 2s";
+    let live = |report: &Report| report.ops_per_sec * report.settings.ttl.as_secs_f64();
+    churn(lab, "peak, expiry, stalled client", flags, live)
+}
+
+/// Prints the peak, and how far the last third of the run raised it: memory that is level does not.
+fn churn(lab: &Lab, name: &str, flags: &str, live_records: fn(&Report) -> f64) -> Result<()> {
+    let measure = |kind| {
+        let server = lab.start(kind)?;
+        let bench = server.load(&format!("{CHURN} {flags}"))?;
+        let _stalled = stalled::attach(&server)?;
+        let mut samples = Vec::new();
+        let report = thread::scope(|scope| {
+            let run = scope.spawn(|| bench.measure());
+            while !run.is_finished() {
+                samples.push(server.resident_bytes()?);
+                thread::sleep(SAMPLE_EVERY);
+            }
+            run.join().expect("the generator does not panic")
+        })?;
+        let peak = |samples: &[f64]| samples.iter().copied().fold(0.0, f64::max);
+        let growth = peak(&samples) / peak(&samples[..samples.len() * 2 / 3]) - 1.0;
+        anyhow::Ok((peak(&samples) / live_records(&report), format!("{:+.1} %", growth * 100.0)))
+    };
+    let (tenon, valkey) = (measure(Kind::Tenon)?, measure(Kind::Valkey)?);
+    print_bytes(name, [tenon.0, valkey.0], CHURNING_GOAL_BYTES);
+    print_row("  its growth in the last third", &[tenon.1, valkey.1], Goal::None);
+    Ok(())
+}
+
+fn print_bytes(name: &str, bytes: [f64; 2], goal_bytes: f64) {
+    let cells = bytes.map(|bytes| format!("{bytes:.1} B"));
+    print_row(name, &cells, Goal::Under(bytes[0], goal_bytes, "B"));
+}

@@ -1,0 +1,57 @@
+//! The table of results. Each row is printed as soon as it is known.
+
+/// What a row's figure is held to.
+#[derive(Clone, Copy)]
+pub enum Goal {
+    None,
+    /// Tenon over the other server, with no goal.
+    Ratio(f64),
+    /// Tenon over the other server, and the least that it should be.
+    RatioAtLeast(f64, f64),
+    /// Tenon over the other server, and the most that it should be.
+    RatioAtMost(f64, f64),
+    /// Tenon's own figure, what it should be under, and their unit.
+    Under(f64, f64, &'static str),
+}
+
+pub fn print_heading() {
+    print_line("measure", &["Tenon", "Valkey", "echo"].map(String::from), "ratio", "goal", "");
+}
+
+/// Prints a row whose `cells` are those of Tenon, Valkey and the echo server, as far as they go.
+pub fn print_row(name: &str, cells: &[String], goal: Goal) {
+    let (ratio, goal, met) = match goal {
+        Goal::None => (None, String::new(), None),
+        Goal::Ratio(ratio) => (Some(ratio), String::new(), None),
+        Goal::RatioAtLeast(ratio, least) => {
+            (Some(ratio), format!(">= {least} x"), Some(ratio >= least))
+        }
+        Goal::RatioAtMost(ratio, most) => {
+            (Some(ratio), format!("<= {most} x"), Some(ratio <= most))
+        }
+        Goal::Under(figure, limit, unit) => {
+            (None, format!("< {limit} {unit}"), Some(figure < limit))
+        }
+    };
+    let ratio = ratio.map(|ratio| format!("{ratio:.2} x")).unwrap_or_default();
+    print_line(
+        name,
+        cells,
+        &ratio,
+        &goal,
+        met.map_or("", |met| if met { "met" } else { "MISSED" }),
+    );
+}
+
+fn print_line(name: &str, cells: &[String], ratio: &str, goal: &str, verdict: &str) {
+    let [tenon, valkey, echo] =
+        [0, 1, 2].map(|column| cells.get(column).map_or("", String::as_str));
+    let line = format!("{name:38}{tenon:20}{valkey:20}{echo:20}{ratio:9}{goal:11}{verdict}");
+    println!("{}", line.trim_end());
+}
+
+/// The middle one of `items`, by `key`.
+pub fn median<T>(mut items: Vec<T>, key: impl Fn(&T) -> f64) -> T {
+    items.sort_by(|a, b| key(a).total_cmp(&key(b)));
+    items.swap_remove(items.len() / 2)
+}
