@@ -64,8 +64,8 @@ operations! {
 
     /// Stores a value that expires after a [`Duration`] or at a [`SystemTime`], and returns its
     /// version.
-    fn put_expiring(key: impl AsRef<[u8]>, value: impl AsRef<[u8]>, expiry: impl Into<Expiry>) -> u64
-        = |table| PutOptions { expiry: expiry.into(), if_version: None }
+    fn put_expiring(key: impl AsRef<[u8]>, value: impl AsRef<[u8]>, expiry: impl Into<Expiry>)
+        -> u64 = |table| PutOptions { expiry: expiry.into(), if_version: None }
             .put(table, key.as_ref(), value.as_ref());
 
     /// Stores a value if the record has `version`, where 0 means absent, and returns the new

@@ -149,13 +149,14 @@ proptest! {
         fields.for_each_request(|request| {
             let whole = encoded(&request);
             for len in 0..whole.len() {
-                assert_eq!(Request::decode(&mut &whole[..len]).unwrap_err().kind(), ErrorKind::Protocol);
+                let error = Request::decode(&mut &whole[..len]).unwrap_err();
+                assert_eq!(error.kind(), ErrorKind::Protocol);
             }
         });
     }
 
     #[test]
-    fn a_damaged_request_is_refused_or_is_another_whole_one(fields in fields(), at: usize, byte: u8) {
+    fn a_damaged_request_is_refused_or_is_another_one(fields in fields(), at: usize, byte: u8) {
         fields.for_each_request(|request| {
             let mut damaged = encoded(&request);
             let at = at % damaged.len();
@@ -216,7 +217,8 @@ proptest! {
             Command::Push { name: name.clone(), file_name: name, source: text },
             Command::ShowServer,
         ] {
-            let request = control::Request { id: RequestId(id), session: Session(session), command };
+            let (id, session) = (RequestId(id), Session(session));
+            let request = control::Request { id, session, command };
             let mut out = Vec::new();
             request.encode_frame(&mut out);
             prop_assert_eq!(control::Request::decode(&out[HEADER_BYTES..]), Ok(request));

@@ -1,7 +1,7 @@
 //! A connection as its callers see it: wait for room, queue a message, wait for the outcome.
 //!
 //! Callers encode into one buffer under one lock, and the [`driver`] writes what has gathered. The
-//! connection keeps no copy of what it has sent: a caller that may resend encodes its message again.
+//! connection keeps no copy of what it has sent: a caller that may resend encodes it again.
 
 mod driver;
 mod ledger;
@@ -145,7 +145,7 @@ impl Channel {
         }
     }
 
-    /// Sends a pipeline and returns each request's encoded result. After an error, none took effect.
+    /// Sends a pipeline and returns its encoded results. After an error, no request took effect.
     pub async fn exchange_all(
         &self,
         message: &Message<'_>,
