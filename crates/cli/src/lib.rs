@@ -1,5 +1,90 @@
-//! The commands of the tenon binary.
+//! The commands of the `tenon` binary.
+//!
+//! Results go to standard output and all else to standard error. The exit status is 0 when done,
+//! 1 when refused or failed, and 2 on wrong usage.
+#![forbid(unsafe_code)]
+
+mod bench;
+mod call;
+mod demo;
+mod escape;
+mod ext;
+mod failure;
+mod output;
+mod records;
+mod serve;
+mod target;
+mod tenant;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::target::Target;
+
+/// A multi-tenant key-value server that each tenant extends with Rust functions
+#[derive(Parser)]
+#[command(name = "tenon", version)]
+struct Cli {
+    #[command(flatten)]
+    target: Target,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Show the whole story in one terminal, in a temporary folder
+    Demo,
+    /// Run a server
+    Serve(serve::Serve),
+    /// Make and manage tenants, as the operator
+    #[command(subcommand)]
+    Tenant(tenant::Command),
+    /// Print a value
+    Get(records::Get),
+    /// Store a value
+    Put(records::Put),
+    /// Remove a record
+    Delete(records::Delete),
+    /// Print a table's keys, in no order
+    Scan(records::Scan),
+    /// Check, push and manage extensions
+    #[command(subcommand)]
+    Ext(ext::Command),
+    /// Call a function and print its result
+    Call(call::Call),
+    /// Measure a server, with tenants that are made and removed for the run
+    Bench(Box<bench::Bench>),
+}
+
 /// Runs the command line.
-pub fn main() -> std::process::ExitCode {
-    std::process::ExitCode::SUCCESS
+pub fn main() -> ExitCode {
+    let Cli { target, command } = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(usage) => return failure::report_usage(&usage),
+    };
+    let outcome = match command {
+        Command::Demo => demo::run(),
+        Command::Serve(serve) => serve.run(),
+        Command::Tenant(command) => command.run(&target),
+        Command::Get(get) => get.run(&target),
+        Command::Put(put) => put.run(&target),
+        Command::Delete(delete) => delete.run(&target),
+        Command::Scan(scan) => scan.run(&target),
+        Command::Ext(command) => command.run(&target),
+        Command::Call(call) => call.run(&target),
+        Command::Bench(bench) => bench.run(&target),
+    };
+    outcome.map_or_else(|error| failure::report(&error), |()| ExitCode::SUCCESS)
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    #[test]
+    fn no_two_flags_clash() {
+        super::Cli::command().debug_assert();
+    }
 }

@@ -1,0 +1,79 @@
+//! `tenon serve`: runs a server until a signal stops it.
+
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+use tenon_server::{Config, Server};
+
+use crate::output;
+use crate::target::DEFAULT_DATA;
+
+#[derive(clap::Args)]
+pub struct Serve {
+    /// The folder for admin.url and default.url
+    #[arg(long, value_name = "DIR", default_value = DEFAULT_DATA)]
+    data: PathBuf,
+
+    /// The address to listen on; with port 0 the system picks one
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7411")]
+    #[arg(value_parser = parse_address)]
+    listen: SocketAddr,
+
+    /// Workers to run [default: one a core]
+    #[arg(long, value_name = "N")]
+    workers: Option<NonZeroUsize>,
+
+    /// The most memory that records and indexes may take: 512MiB, 2g [default: 3/4 of all]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    memory: Option<u64>,
+
+    /// What survives a restart
+    #[arg(long, value_enum, default_value = "off")]
+    durability: Durability,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Durability {
+    /// Nothing: records stay in memory
+    Off,
+}
+
+impl Serve {
+    pub fn run(self) -> Result<()> {
+        let log = tracing_subscriber::fmt().with_writer(std::io::stderr);
+        log.with_target(false).log_internal_errors(false).init();
+        let mut signals = Signals::new([SIGINT, SIGTERM]).context("cannot watch for signals")?;
+
+        let mut config = Config::new(self.data);
+        config.listen = self.listen;
+        config.workers = self.workers;
+        config.memory_bytes = self.memory;
+        let server = Server::start(config)?;
+        match self.durability {
+            Durability::Off => tracing::warn!(
+                "durability is off: records stay in memory, and are lost when the server stops"
+            ),
+        }
+        // A server goes on serving when nobody reads its output.
+        _ = output::print(format_args!("ready on {}", server.address()));
+
+        signals.forever().next();
+        tracing::info!("stopping");
+        drop(server);
+        Ok(())
+    }
+}
+
+fn parse_address(text: &str) -> Result<SocketAddr, String> {
+    let remedy = "write HOST:PORT, such as 127.0.0.1:7411";
+    let mut addresses = text.to_socket_addrs().map_err(|cause| format!("{cause}; {remedy}"))?;
+    addresses.next().ok_or_else(|| remedy.to_owned())
+}
+
+fn parse_size(text: &str) -> Result<u64, &'static str> {
+    parse_size::parse_size(text).map_err(|_| "write a size, such as 512MiB or 2g")
+}

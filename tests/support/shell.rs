@@ -1,0 +1,111 @@
+//! Runs the `tenon` binary as a user would, in a temporary folder with a server of its own.
+
+use std::ffi::OsStr;
+use std::io::{BufRead, BufReader, Read};
+use std::path::PathBuf;
+use std::process::{Child, Command, Output, Stdio};
+
+use tempfile::TempDir;
+
+pub struct Shell {
+    server: Option<Child>,
+    folder: TempDir,
+}
+
+impl Shell {
+    /// An empty folder, with no server.
+    pub fn new() -> Self {
+        Self { server: None, folder: tempfile::tempdir().unwrap() }
+    }
+
+    /// A folder in which `tenon serve` has said that it is ready.
+    pub fn serving() -> Self {
+        let mut shell = Self::new();
+        shell.serve("");
+        shell
+    }
+
+    /// Starts `tenon serve` with more flags, and returns its first line.
+    pub fn serve(&mut self, flags: &str) -> String {
+        let mut command = self.command(&format!("serve --listen 127.0.0.1:0 --workers 1 {flags}"));
+        let server = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let stdout = self.server.insert(server).stdout.as_mut().unwrap();
+        let mut line = String::new();
+        BufReader::new(stdout).read_line(&mut line).unwrap();
+        assert!(line.starts_with("ready"), "{}", self.stop("KILL").1);
+        line
+    }
+
+    /// Sends the server a signal, and returns its exit status and what it logged.
+    pub fn stop(&mut self, signal: &str) -> (Option<i32>, String) {
+        let mut server = self.server.take().unwrap();
+        let kill = format!("kill -{signal} {}", server.id());
+        assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+        let mut log = String::new();
+        server.stderr.take().unwrap().read_to_string(&mut log).unwrap();
+        (server.wait().unwrap().code(), log)
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+        std::fs::write(self.path(name), contents).unwrap();
+    }
+
+    /// The binary with the words of `line` as its arguments.
+    pub fn command(&self, line: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_tenon"));
+        command.args(line.split_whitespace()).current_dir(&self.folder);
+        command.env_remove("TENON_URL").stdin(Stdio::null());
+        command
+    }
+
+    /// Runs a command that must succeed, and returns its standard output.
+    #[track_caller]
+    pub fn ok(&self, line: &str) -> String {
+        String::from_utf8(succeed(&mut self.command(line)).stdout).unwrap()
+    }
+
+    /// The same, with more arguments and output that may be any bytes.
+    #[track_caller]
+    pub fn ok_with(&self, line: &str, more: &[&[u8]]) -> Vec<u8> {
+        use std::os::unix::ffi::OsStrExt;
+        succeed(self.command(line).args(more.iter().map(|arg| OsStr::from_bytes(arg)))).stdout
+    }
+
+    #[track_caller]
+    pub fn json(&self, line: &str) -> serde_json::Value {
+        serde_json::from_str(&self.ok(&format!("{line} --json"))).unwrap()
+    }
+
+    /// Runs a command that must exit with `status` and no result, and returns its standard error.
+    #[track_caller]
+    pub fn fails(&self, status: i32, line: &str) -> String {
+        let output = self.command(line).output().unwrap();
+        let stderr = String::from_utf8(output.stderr).unwrap();
+        assert_eq!(
+            (output.status.code(), &output.stdout[..]),
+            (Some(status), &b""[..]),
+            "{stderr}"
+        );
+        stderr
+    }
+}
+
+impl Drop for Shell {
+    fn drop(&mut self) {
+        if let Some(server) = &mut self.server {
+            _ = server.kill();
+            _ = server.wait();
+        }
+    }
+}
+
+#[track_caller]
+pub fn succeed(command: &mut Command) -> Output {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    output
+}
