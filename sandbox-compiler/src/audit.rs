@@ -33,3 +33,43 @@ fn inspect(dylib: &[u8]) -> Result<(), Box<dyn std::error::Error>> {
     }
     if has_manifest { Ok(()) } else { Err("it exports no manifest".into()) }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+    use crate::toolchain::Toolchain;
+
+    /// Audits a library that never met the gate or the glue.
+    fn fault_in(items: &str) -> Option<String> {
+        let (toolchain, folder) = (Toolchain::find().unwrap(), tempfile::tempdir().unwrap());
+        let head =
+            "#![no_std] #[panic_handler] fn stop(_: &core::panic::PanicInfo) -> ! { loop {} }";
+        fs::write(folder.path().join("raw.rs"), format!("{head} {items}")).unwrap();
+        let mut rustc = toolchain.command(folder.path());
+        rustc.args(["raw.rs", "--crate-type=cdylib", "-Cpanic=abort", "-Clto", "-O"]);
+        toolchain.linker.configure(&mut rustc);
+        assert!(rustc.status().unwrap().success());
+        inspect(&fs::read(folder.path().join("libraw.so")).unwrap()).err().map(|it| it.to_string())
+    }
+
+    #[test]
+    fn only_the_manifest_and_listed_imports_pass() {
+        let manifest = "#[no_mangle] static tenon_extension: u32 = 1;";
+        assert_eq!(fault_in(manifest), None);
+        assert_eq!(fault_in("").unwrap(), "it exports no manifest");
+
+        let exporter = format!("{manifest} #[no_mangle] extern \"C\" fn more() {{}}");
+        assert_eq!(fault_in(&exporter).unwrap(), "it exports `more`");
+
+        let importer = "extern \"C\" { fn getpid(); }
+            #[no_mangle] static tenon_extension: unsafe extern \"C\" fn() = getpid;";
+        assert_eq!(fault_in(importer).unwrap(), "it imports `getpid`");
+    }
+
+    #[test]
+    fn a_file_that_is_no_library_is_refused() {
+        assert!(check(b"\x7fELF, cut short").is_err());
+    }
+}

@@ -20,6 +20,11 @@ const DYLIB_LIMIT_BYTES: u64 = 16 << 20;
 /// The name of the tenant's file on disk. Its own name is only ever shown.
 const SOURCE_FILE: &str = "<source>";
 
+/// Nothing unwinds, and the tables for it would bring the dylib's only writable data.
+const LINKER_SCRIPT: &str = "SECTIONS {
+    /DISCARD/ : { *(.eh_frame .gcc_except_table* .data.DW.ref.* .comment) }
+} INSERT AFTER .text;";
+
 pub(crate) struct Build<'a> {
     kit: &'a Kit,
     scratch: TempDir,
@@ -62,6 +67,8 @@ impl<'a> Build<'a> {
         rustc.args(["--cap-lints=allow", "--extern=extension=libextension.rlib"]);
         rustc.arg(self.kit.sdk_flag());
         self.kit.toolchain.linker.configure(&mut rustc);
+        fs::write(self.scratch.path().join("dylib.ld"), LINKER_SCRIPT)?;
+        rustc.args(["-Clink-arg=-Tdylib.ld", "-Clink-arg=--no-eh-frame-hdr"]);
         let messages = self.finish(rustc)?;
         if !messages.succeeded {
             return Err(messages.glue_refusal(source, glue));
@@ -87,6 +94,6 @@ impl<'a> Build<'a> {
         let mut finished = self.budget.run(rustc)?;
         let scratch = format!("{}/", self.scratch.path().display());
         finished.output = self.kit.scrub(&finished.output.replace(&scratch, ""));
-        Ok(Messages::parse(&finished))
+        Messages::parse(&finished)
     }
 }

@@ -99,7 +99,7 @@ impl Kit {
 
     /// Takes this machine's paths out of a tool's message.
     pub fn scrub(&self, text: &str) -> String {
-        let folders = [&self.dir, &self.cache_dir, &self.toolchain.sysroot];
+        let folders = [&self.dir, &self.cache_dir, &self.toolchain.sysroot.join("lib")];
         folders.iter().fold(text.into(), |text, it| text.replace(&format!("{}/", it.display()), ""))
     }
 
@@ -182,7 +182,7 @@ fn libraries(toolchain: &Toolchain) -> Result<Vec<PathBuf>, Error> {
 /// A hash of all that a kit is made from and was tested with.
 fn fingerprint(toolchain: &Toolchain) -> String {
     let facades: Vec<_> = facades().map(Offer::facade).collect();
-    let Toolchain { version, sysroot, .. } = toolchain;
+    let (version, sysroot) = (&toolchain.version, &toolchain.sysroot);
     let inputs =
         (version, sysroot, tenon_sdk::SOURCE, facades, FLAGS, LIBRARY_FLAGS, canary::CANARIES);
     hex::encode(&Sha256::digest(format!("{inputs:?}"))[..16])

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use crate::Error;
 use crate::diagnostic::{Diagnostic, refusal, report};
 use crate::glue::Glue;
-use crate::process::Finished;
+use crate::process::{Finished, out_of_memory};
 use crate::source::Source;
 
 /// The name of the glue's file. No tenant's file can have it.
@@ -34,19 +34,16 @@ struct Span {
     line_start: usize,
     is_primary: bool,
     label: Option<String>,
-    expansion: Option<Box<Expansion>>,
-}
-
-#[derive(Deserialize)]
-struct Expansion {
-    /// Where the macro was invoked.
-    span: Span,
 }
 
 impl Messages {
-    pub fn parse(finished: &Finished) -> Self {
+    pub fn parse(finished: &Finished) -> Result<Self, Error> {
         let all = finished.output.lines().filter_map(|line| serde_json::from_str(line).ok());
-        Self { succeeded: finished.succeeded, all: all.collect() }
+        let messages = Self { succeeded: finished.succeeded, all: all.collect() };
+        if messages.errors().any(|it| it.message.starts_with("tried to allocate more memory")) {
+            return Err(out_of_memory());
+        }
+        Ok(messages)
     }
 
     /// The warnings about the tenant's crate, as `rustc` rendered them.
@@ -80,18 +77,19 @@ impl Messages {
 impl Message {
     fn relocate(&self, source: &Source, glue: &Glue) -> Diagnostic {
         let primary = self.spans.iter().find(|span| span.is_primary);
-        let mut invocations =
-            std::iter::successors(primary, |it| Some(&it.expansion.as_ref()?.span));
-        let place = invocations.find_map(|span| match &*span.file_name {
+        let place = primary.and_then(|span| match &*span.file_name {
             GLUE_FILE => glue.place_of_line(span.line_start),
             name => (name == source.name).then_some(span.byte_start..span.byte_end),
         });
         // The SDK's advice opens with "use". The other notes are about the glue.
         let mut notes = self.children.iter().map(|child| &child.message);
+        let label = primary.and_then(|span| span.label.clone());
+        let title =
+            if self.message.starts_with("link") { "the linker failed" } else { &self.message };
         Diagnostic {
-            title: self.message.clone(),
+            title: title.replace("`extension::", "`"),
             place,
-            label: primary.and_then(|span| span.label.clone()),
+            label: label.filter(|label| !label.contains("shim::")),
             help: notes.find(|note| note.starts_with("use `")).cloned(),
         }
     }

@@ -100,7 +100,7 @@ impl Offer {
         if is_root {
             let (prelude, macros) = (PRELUDE.replace(' ', ", "), MACROS.replace(' ', ", "));
             text += &format!(
-                "pub mod prelude {{ pub mod rust_2024 {{
+                "#[doc(hidden)] pub mod prelude {{ pub mod rust_2024 {{
                     pub use core::prelude::rust_2024::{{{prelude}}};
                     pub use core::{{{macros}}};
                 }} }}\n"

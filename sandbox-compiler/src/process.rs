@@ -23,7 +23,6 @@ const OUTPUT_LIMIT_BYTES: usize = 16 << 20;
 #[derive(Clone, Copy)]
 pub(crate) struct Budget {
     deadline: Instant,
-    memory_bytes: u64,
 }
 
 /// A child that ended by itself.
@@ -35,7 +34,7 @@ pub(crate) struct Finished {
 
 impl Budget {
     pub fn starting_now() -> Self {
-        Self { deadline: Instant::now() + TIME_LIMIT, memory_bytes: MEMORY_LIMIT_BYTES }
+        Self { deadline: Instant::now() + TIME_LIMIT }
     }
 
     /// Runs `command`, and ends every process that it started.
@@ -45,7 +44,7 @@ impl Budget {
         let mut child = command.spawn()?;
         drop(command); // It holds the pipe's other end open.
         let pid = Pid::from_child(&child);
-        let output = self.impose(pid).and_then(|()| self.read_to_end(reader));
+        let output = Self::impose(pid).and_then(|()| self.read_to_end(reader));
         if output.is_ok() {
             let exited = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
             _ = retry_on_intr(|| waitid(WaitId::Pid(pid), exited));
@@ -60,18 +59,15 @@ impl Budget {
             Some(Signal::XFSZ) => {
                 Err(over_limit(&format!("{} MiB a file", FILE_LIMIT_BYTES >> 20)))
             }
-            Some(_) => Err(over_limit(&format!(
-                "{} GiB of memory, or overflowed the compiler's stack",
-                MEMORY_LIMIT_BYTES >> 30
-            ))),
+            Some(_) => Err(out_of_memory()),
         }
     }
 
     /// Limits a child from outside. Doing it between `fork` and `exec` would rule out `vfork`, and
     /// copy the page tables of a server's whole heap.
-    fn impose(self, pid: Pid) -> Result<(), Error> {
+    fn impose(pid: Pid) -> Result<(), Error> {
         let limits = [
-            (Resource::Data, self.memory_bytes),
+            (Resource::Data, MEMORY_LIMIT_BYTES),
             (Resource::Fsize, FILE_LIMIT_BYTES),
             (Resource::Core, 0),
             // Ends a child that outlives us. Otherwise the deadline comes first.
@@ -109,6 +105,12 @@ fn out_of_time() -> Error {
     over_limit(&format!("{} s", TIME_LIMIT.as_secs()))
 }
 
+/// The error for a compiler that crashed or could not allocate.
+pub(crate) fn out_of_memory() -> Error {
+    let limit = MEMORY_LIMIT_BYTES >> 30;
+    over_limit(&format!("{limit} GiB of memory, or overflowed the compiler's stack"))
+}
+
 fn over_limit(limit: &str) -> Error {
     Error::Limit(format!(
         "the build went over its limit of {limit}; simplify its macros, constants and types"
@@ -131,7 +133,7 @@ mod tests {
         let mut command = shell("sleep 600 & echo $! > pid; wait");
         command.current_dir(&folder);
         let deadline = Instant::now() + Duration::from_secs(1);
-        let outcome = Budget { deadline, ..Budget::starting_now() }.run(command);
+        let outcome = Budget { deadline }.run(command);
         assert!(matches!(outcome, Err(Error::Limit(text)) if text.contains("60 s")));
 
         let pid = std::fs::read_to_string(folder.path().join("pid")).unwrap();

@@ -31,13 +31,15 @@ impl Source {
         Ok(Self { name, text: text.replace("\r\n", "\n").replace("\r\n", " \n") })
     }
 
-    /// Turns `ranges`, which are in order and apart, into spaces. No other byte moves.
+    /// Turns each character but a line break in `ranges`, which are in order, into a space.
     pub fn blank(&mut self, ranges: &[Range<usize>]) {
+        let (mut text, mut copied) = (String::with_capacity(self.text.len()), 0);
         for range in ranges {
-            let blank = |byte| if byte == b'\n' { '\n' } else { ' ' };
-            let spaces: String = self.text[range.clone()].bytes().map(blank).collect();
-            self.text.replace_range(range.clone(), &spaces);
+            text += &self.text[copied..range.start];
+            text += &self.text[range.clone()].replace(|c| c != '\n', " ");
+            copied = range.end;
         }
+        self.text = text + &self.text[copied..];
     }
 }
 

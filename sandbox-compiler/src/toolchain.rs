@@ -11,6 +11,10 @@ const OLDEST_RUSTC: &str = env!("CARGO_PKG_RUST_VERSION");
 
 const INSTALL: &str = "install Rust from https://rustup.rs and put `rustc` on Tenon's PATH";
 
+/// Turns off an LLVM pass whose time explodes on a chain of slices split one from another. With
+/// it on, a function of 16 parameters takes over 10 s to build.
+const SKIP_SLOW_PASS: &str = "-Cllvm-args=-enable-constraint-elimination=false";
+
 /// The real programs, behind any proxy, so that they run with no environment.
 #[derive(Debug)]
 pub(crate) struct Toolchain {
@@ -21,6 +25,8 @@ pub(crate) struct Toolchain {
     /// Where a sysroot keeps the host's libraries, from its root.
     pub library_dir: PathBuf,
     pub linker: Linker,
+    /// [`SKIP_SLOW_PASS`], if this compiler knows it: LLVM's options are not stable.
+    tuning: Option<&'static str>,
 }
 
 /// A linker that is run directly. An extension needs no C runtime, and so no C compiler.
@@ -48,7 +54,9 @@ impl Toolchain {
         }
         let host_dir = Path::new("lib/rustlib").join(field("host: "));
         let linker = Linker::find(&sysroot.join(&host_dir))?;
-        Ok(Self { rustc, sysroot, library_dir: host_dir.join("lib"), linker, version })
+        let tuning =
+            ask(&rustc, &[SKIP_SLOW_PASS, "--print", "sysroot"]).ok().and(Some(SKIP_SLOW_PASS));
+        Ok(Self { rustc, sysroot, library_dir: host_dir.join("lib"), linker, version, tuning })
     }
 
     /// A `rustc` that works in `folder` and sees no environment of ours.
@@ -56,6 +64,7 @@ impl Toolchain {
         let mut command = Command::new(&self.rustc);
         // -1 makes a nightly compiler refuse unstable features, as a stable one does.
         command.env_clear().env("RUSTC_BOOTSTRAP", "-1").env("TMPDIR", folder).current_dir(folder);
+        command.args(self.tuning);
         command
     }
 }

@@ -7,6 +7,7 @@ mod attributes;
 mod functions;
 mod nesting;
 mod paths;
+mod test_modules;
 mod tokens;
 
 use std::{panic, thread};
@@ -46,15 +47,13 @@ pub(crate) fn check(source: Source) -> Result<Admitted, Error> {
 
 fn examine(mut source: Source) -> Result<Admitted, Error> {
     let mut tokens = lex(&source)?;
-    nesting::check(&tokens).map_err(|error| refusal(&[error], &source))?;
-    let findings = tokens::scan(&tokens);
-    if !findings.errors.is_empty() {
-        return Err(refusal(&findings.errors, &source));
-    }
-    if !findings.test_modules.is_empty() {
-        source.blank(&findings.test_modules);
+    let test_modules = test_modules::find(&tokens);
+    if !test_modules.is_empty() {
+        // Cutting them out can join their neighbours, so the rules see only what is left.
+        source.blank(&test_modules);
         tokens = lex(&source)?;
     }
+    tokens::check(&tokens).map_err(|errors| refusal(&errors, &source))?;
     let interface = match syn::parse2(tokens) {
         Ok(file) => Ok(functions::find(&file).map_err(|errors| refusal(&errors, &source))?),
         Err(error) => Err(Diagnostic::at(error.span().byte_range(), error.to_string())),
@@ -62,8 +61,9 @@ fn examine(mut source: Source) -> Result<Admitted, Error> {
     Ok(Admitted { source, interface })
 }
 
+/// Splits a file into tokens that are safe to recurse into.
 fn lex(source: &Source) -> Result<TokenStream, Error> {
-    source.text.parse().map_err(|error: LexError| {
+    let tokens = source.text.parse().map_err(|error: LexError| {
         let start = error.span().byte_range().start;
         let rest = source.text.get(start..).unwrap_or_default();
         let first = rest.chars().next().unwrap_or_default();
@@ -71,9 +71,13 @@ fn lex(source: &Source) -> Result<TokenStream, Error> {
             '(' | '[' | '{' => format!("unclosed delimiter `{first}`"),
             ')' | ']' | '}' => format!("unexpected closing delimiter `{first}`"),
             '/' => "unterminated or malformed comment".into(),
-            '"' | '\'' | 'b' | 'c' | 'r' | '0'..='9' => "unterminated or malformed literal".into(),
+            '"' | '\'' | 'a'..='z' | 'A'..='Z' | '0'..='9' => {
+                "unterminated or malformed literal".into()
+            }
             _ => format!("unknown start of token: {}", first.escape_default()),
         };
         refusal(&[Diagnostic::at(start..start + first.len_utf8(), title)], source)
-    })
+    })?;
+    nesting::check(&tokens).map_err(|error| refusal(&[error], source))?;
+    Ok(tokens)
 }

@@ -1,74 +1,102 @@
-//! Bounds how deep a parser could recurse into a file, without parsing it.
+//! Bounds the stack and the time that parsing a file can take, without parsing it.
 //!
 //! Brackets are not the only way down: `!!!x`, `A<A<A>>` and `a + b + c` all make deep trees. But
-//! each level takes at least one token of one statement, list item or match arm. So the depth at a
-//! token is at most the length of its *run*: the tokens of that construct and of those around it.
+//! each level takes at least one token of one *run*: a statement, a list's item or a match arm. So
+//! a run is no deeper than its length plus the deepest run inside its brackets.
 
-use proc_macro2::{Delimiter, Spacing, TokenStream, TokenTree};
+use proc_macro2::{Delimiter, Literal, Spacing, TokenStream, TokenTree};
 
+use super::tokens::is_punct;
 use crate::diagnostic::Diagnostic;
 
 const BRACKET_LIMIT: usize = 128;
-const RUN_LIMIT_TOKENS: usize = 4096;
+const DEPTH_LIMIT_TOKENS: usize = 4096;
+
+/// The parser reads a number in quadratic time.
+const NUMBER_LIMIT_BYTES: usize = 256;
 
 /// Refuses a file that nests too deeply.
 pub(super) fn check(tokens: &TokenStream) -> Result<(), Diagnostic> {
-    descend(tokens.clone(), 0, 0)
+    depth(tokens.clone(), 0).map(drop)
 }
 
-fn descend(tokens: TokenStream, brackets: usize, outer_run: usize) -> Result<(), Diagnostic> {
-    let mut run = outer_run;
-    // Generic arguments and a closure's parameters hold commas with no brackets around them.
-    let (mut open_angles, mut seen_bar) = (0usize, false);
-    let mut previous = None;
+/// Bounds the depth of the deepest run in `tokens`, which stand inside that many `brackets`.
+fn depth(tokens: TokenStream, brackets: usize) -> Result<usize, Diagnostic> {
+    let (mut run, mut deepest, mut previous) = (Run::default(), 0, None);
     for token in tokens {
-        let follows = |c| {
-            matches!(&previous, Some(TokenTree::Punct(it))
-                if it.as_char() == c && it.spacing() == Spacing::Joint)
-        };
-        let follows_block =
-            matches!(&previous, Some(TokenTree::Group(it)) if it.delimiter() == Delimiter::Brace);
-        let starts_run = match &token {
-            TokenTree::Punct(punct) => match punct.as_char() {
-                ';' => true,
-                ',' => open_angles == 0 && !seen_bar,
-                '#' => follows_block,
-                '>' if follows('=') && open_angles == 0 => true,
-                other => {
-                    seen_bar |= other == '|';
-                    open_angles += usize::from(other == '<');
-                    open_angles -= usize::from(other == '>' && open_angles > 0 && !follows('-'));
-                    false
-                }
-            },
-            TokenTree::Ident(word) => {
-                follows_block && word != "else" && word != "as" && word != "in"
-            }
-            TokenTree::Group(_) | TokenTree::Literal(_) => false,
-        };
-        if starts_run {
-            (run, open_angles, seen_bar) = (outer_run, 0, false);
-        }
-        run += usize::from(!is_attribute_part(&token, previous.as_ref()));
-        if run > RUN_LIMIT_TOKENS {
-            let title = format!("this statement is longer than {RUN_LIMIT_TOKENS} tokens");
-            return Err(Diagnostic::at(token.span().byte_range(), title).help("split it up"));
-        }
-        if let TokenTree::Group(group) = &token {
-            if brackets == BRACKET_LIMIT {
+        run.push(&token, previous.as_ref());
+        let refuse = |title, help| Err(Diagnostic::at(token.span().byte_range(), title).help(help));
+        match &token {
+            TokenTree::Group(group) if brackets == BRACKET_LIMIT => {
                 let title = format!("brackets nest more than {BRACKET_LIMIT} deep");
                 let error = Diagnostic::at(group.span_open().byte_range(), title);
                 return Err(error.help("move the inner part into a function of its own"));
             }
-            descend(group.stream(), brackets + 1, run)?;
+            TokenTree::Group(group) => {
+                run.inner_depth = run.inner_depth.max(depth(group.stream(), brackets + 1)?);
+            }
+            TokenTree::Literal(literal) if is_long_number(literal) => {
+                let title = format!("this number is longer than {NUMBER_LIMIT_BYTES} characters");
+                return refuse(title, "no type has that many digits");
+            }
+            _ => {}
+        }
+        deepest = deepest.max(run.len + run.inner_depth);
+        if deepest > DEPTH_LIMIT_TOKENS {
+            let title = format!("this statement is longer than {DEPTH_LIMIT_TOKENS} tokens");
+            return refuse(title, "split it up");
         }
         previous = Some(token);
     }
-    Ok(())
+    Ok(deepest)
 }
 
-/// Attributes are parsed in a loop, and each line of documentation is one.
-fn is_attribute_part(token: &TokenTree, previous: Option<&TokenTree>) -> bool {
-    let is_hash = |token: &TokenTree| super::tokens::is_punct(Some(token), '#');
-    is_hash(token) || previous.is_some_and(is_hash)
+#[derive(Default)]
+struct Run {
+    len: usize,
+    inner_depth: usize,
+    /// With `seen_bar`, whether a comma may lie in generic arguments or a closure's parameters.
+    open_angles: usize,
+    seen_bar: bool,
+}
+
+impl Run {
+    /// Adds `token` to this run, or starts the next one with it.
+    fn push(&mut self, token: &TokenTree, previous: Option<&TokenTree>) {
+        let is_joined_to = |c| {
+            matches!(previous, Some(TokenTree::Punct(it))
+                if it.as_char() == c && it.spacing() == Spacing::Joint)
+        };
+        let follows_block =
+            matches!(previous, Some(TokenTree::Group(it)) if it.delimiter() == Delimiter::Brace);
+        let starts_next = match token {
+            TokenTree::Punct(punct) => match punct.as_char() {
+                ';' => true,
+                ',' => self.open_angles == 0 && !self.seen_bar,
+                '#' => follows_block,
+                '>' if is_joined_to('=') => true,
+                other => {
+                    let closes = other == '>' && self.open_angles > 0 && !is_joined_to('-');
+                    self.open_angles += usize::from(other == '<');
+                    self.open_angles -= usize::from(closes);
+                    self.seen_bar |= other == '|';
+                    false
+                }
+            },
+            TokenTree::Ident(word) => {
+                follows_block && !["else", "as", "in"].iter().any(|it| word == it)
+            }
+            TokenTree::Group(_) | TokenTree::Literal(_) => false,
+        };
+        if starts_next {
+            *self = Self::default();
+        }
+        // Attributes are parsed in a loop, and each line of documentation is one.
+        self.len += usize::from(!is_punct(Some(token), '#') && !is_punct(previous, '#'));
+    }
+}
+
+fn is_long_number(literal: &Literal) -> bool {
+    let text = literal.to_string();
+    text.len() > NUMBER_LIMIT_BYTES && text.starts_with(|c: char| c.is_ascii_digit())
 }

@@ -3,58 +3,35 @@
 //! A macro can rearrange its tokens at will, but cannot make a keyword. So inside macros the
 //! keywords themselves are refused, whatever stands around them.
 
-use std::ops::Range;
-
 use proc_macro2::{Delimiter, Group, Ident, TokenStream, TokenTree};
 
 use super::{attributes, paths};
 use crate::diagnostic::{Diagnostic, SHOWN_LIMIT};
 
-#[derive(Default)]
-pub(super) struct Findings {
-    pub errors: Vec<Diagnostic>,
-    /// The `#[cfg(test)]` modules. No rule was applied to them, so `rustc` must not see them.
-    pub test_modules: Vec<Range<usize>>,
-}
-
 /// Applies the rules to a file whose nesting is bounded.
-pub(super) fn scan(tokens: &TokenStream) -> Findings {
-    let mut findings = Findings::default();
-    findings.scan(tokens.clone(), false);
-    findings
+pub(super) fn check(tokens: &TokenStream) -> Result<(), Vec<Diagnostic>> {
+    let mut errors = Vec::new();
+    scan(tokens.clone(), false, &mut errors);
+    if errors.is_empty() { Ok(()) } else { Err(errors) }
 }
 
-impl Findings {
-    fn scan(&mut self, tokens: TokenStream, in_macro: bool) {
-        let tokens: Vec<_> = tokens.into_iter().collect();
-        let (mut at, mut attributes_end) = (0, 0);
-        while at < tokens.len() && self.errors.len() <= SHOWN_LIMIT {
-            let (before, rest) = tokens.split_at(at);
-            if !in_macro && at >= attributes_end {
-                let attributes = outer_attributes(rest);
-                attributes_end = at + attributes.len();
-                if let Some(module) = test_module(attributes, rest) {
-                    let bytes = |token: &TokenTree| token.span().byte_range();
-                    let last = &module[module.len() - 1];
-                    self.test_modules.push(bytes(&module[0]).start..bytes(last).end);
-                    at += module.len();
-                    continue;
-                }
+fn scan(tokens: TokenStream, in_macro: bool, errors: &mut Vec<Diagnostic>) {
+    let tokens: Vec<_> = tokens.into_iter().collect();
+    for at in 0..tokens.len() {
+        let (before, rest) = tokens.split_at(at);
+        match &rest[0] {
+            _ if errors.len() > SHOWN_LIMIT => return,
+            TokenTree::Ident(word) => {
+                errors.extend(check_word(before, word, &rest[1..], in_macro));
+                paths::check(before, rest, errors);
             }
-            match &rest[0] {
-                TokenTree::Ident(word) => {
-                    self.errors.extend(check_word(before, word, &rest[1..], in_macro));
-                    paths::check(before, rest, &mut self.errors);
+            TokenTree::Group(group) => {
+                if is_attribute(before, group) {
+                    errors.extend(attributes::check(group.stream()));
                 }
-                TokenTree::Group(group) => {
-                    if is_attribute(before, group) {
-                        self.errors.extend(attributes::check(group.stream()));
-                    }
-                    self.scan(group.stream(), in_macro || opens_macro(before));
-                }
-                TokenTree::Punct(_) | TokenTree::Literal(_) => {}
+                scan(group.stream(), in_macro || opens_macro(before), errors);
             }
-            at += 1;
+            TokenTree::Punct(_) | TokenTree::Literal(_) => {}
         }
     }
 }
@@ -124,7 +101,7 @@ fn is_attribute(before: &[TokenTree], brackets: &Group) -> bool {
 }
 
 /// Whether the next group is a macro's input or body. It errs toward yes, as in `if !(a)`.
-fn opens_macro(before: &[TokenTree]) -> bool {
+pub(super) fn opens_macro(before: &[TokenTree]) -> bool {
     match before {
         [.., TokenTree::Ident(_), bang] if is_punct(Some(bang), '!') => true,
         [.., TokenTree::Ident(rules), bang, _] if is_punct(Some(bang), '!') => {
@@ -132,27 +109,6 @@ fn opens_macro(before: &[TokenTree]) -> bool {
         }
         _ => false,
     }
-}
-
-/// The `#[...]` attributes at the start of `tokens`.
-fn outer_attributes(tokens: &[TokenTree]) -> &[TokenTree] {
-    let is_attribute = |pair: &&[TokenTree]| {
-        is_punct(pair.first(), '#') && group(pair.get(1), Delimiter::Bracket).is_some()
-    };
-    &tokens[..2 * tokens.chunks(2).take_while(is_attribute).count()]
-}
-
-/// The test module at the start of `tokens`, which open with `attributes`.
-fn test_module<'a>(attributes: &[TokenTree], tokens: &'a [TokenTree]) -> Option<&'a [TokenTree]> {
-    let mut brackets = attributes.iter().filter_map(|it| group(Some(it), Delimiter::Bracket));
-    brackets.find(|it| attributes::is_cfg_test(it.stream()))?;
-    let mut at = attributes.len();
-    if is_word(tokens.get(at), "pub") {
-        at += 1 + usize::from(group(tokens.get(at + 1), Delimiter::Parenthesis).is_some());
-    }
-    let body = tokens.get(at + 2);
-    let has_body = is_punct(body, ';') || group(body, Delimiter::Brace).is_some();
-    (is_word(tokens.get(at), "mod") && has_body).then(|| &tokens[..at + 3])
 }
 
 pub(super) fn is_punct(token: Option<&TokenTree>, character: char) -> bool {

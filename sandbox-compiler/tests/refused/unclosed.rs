@@ -1,0 +1,3 @@
+pub async fn f(_: &tenon_sdk::Db) {
+    if true {
+}

@@ -1,0 +1,1 @@
+const É: &str = "é"; const A: &str = "never ends;
