@@ -42,10 +42,9 @@ impl<S: Service> Replies<S> {
     }
 
     pub fn send(&mut self) {
-        let (Some(open), Some(connection)) = (self.open.take(), self.connection.take()) else {
-            return;
-        };
-        if open.body_bytes(&self.buffer) > 0 {
+        if let (Some(open), Some(connection)) = (self.open.take(), self.connection.take())
+            && open.body_bytes(&self.buffer) > 0
+        {
             open.finish(&mut self.buffer);
             connection.send(&mut self.buffer);
         }

@@ -2,10 +2,11 @@
 
 use std::time::{Duration, Instant};
 
+use rustix::time::{ClockId, clock_gettime};
 use tenon_protocol::{Error, ErrorKind};
 
 /// How long a call runs before it yields.
-pub const TIME_SLICE: Duration = Duration::from_micros(100);
+const TIME_SLICE: Duration = Duration::from_micros(100);
 
 /// The fuel between two looks at the clock, in reads. It doubles up to the most while the looks
 /// come quickly.
@@ -15,39 +16,51 @@ const QUICK: Duration = Duration::from_micros(2);
 
 #[derive(Default)]
 pub struct Meter {
-    attempt_time: Duration,
-    slice_time: Duration,
-    clock_read: Option<Instant>,
+    /// The CPU time of the attempt's slices after its first. Reading that clock takes a system
+    /// call, which short calls are spared; the wall clock would count a busy machine against a call.
+    cpu_time: Duration,
+    /// The thread's CPU time when such a slice began.
+    cpu_at_start: Option<Duration>,
+    /// When the slice first looked at the clock, and when last.
+    looks: Option<(Instant, Instant)>,
     fuel: isize,
 }
 
 impl Meter {
-    /// Returns the slice's first fuel. An attempt that ends on that never reads the clock.
+    /// Returns the slice's first fuel. An attempt that ends on that never reads a clock.
     #[inline]
     pub fn begin_slice(&mut self, is_resumed: bool) -> isize {
         *self = Self {
-            attempt_time: if is_resumed { self.attempt_time } else { Duration::ZERO },
-            slice_time: Duration::ZERO,
-            clock_read: is_resumed.then(Instant::now),
+            cpu_time: if is_resumed { self.cpu_time } else { Duration::ZERO },
+            cpu_at_start: is_resumed.then(thread_cpu_time),
+            looks: is_resumed.then(Instant::now).map(|now| (now, now)),
             fuel: LEAST_FUEL,
         };
         self.fuel
     }
 
-    /// Tops up `fuel` and returns whether the slice is spent, or fails once the attempt is past `limit`.
+    /// Tops up `fuel` and returns whether the slice is spent. Fails once the attempt is past `limit`.
     pub fn refuel(&mut self, fuel: &mut isize, limit: Duration) -> Result<bool, Error> {
         let now = Instant::now();
-        let passed = self.clock_read.replace(now).map(|before| now - before);
-        self.attempt_time += passed.unwrap_or_default();
-        self.slice_time += passed.unwrap_or_default();
-        if self.attempt_time > limit {
+        let is_quick = self.looks.is_some_and(|(_, last)| now - last < QUICK);
+        self.fuel = if is_quick { (self.fuel * 2).min(MOST_FUEL) } else { LEAST_FUEL };
+        *fuel = self.fuel;
+        let first = self.looks.map_or(now, |(first, _)| first);
+        self.looks = Some((first, now));
+        if now - first < TIME_SLICE {
+            return Ok(false);
+        }
+        self.cpu_time +=
+            self.cpu_at_start.take().map_or(TIME_SLICE, |start| thread_cpu_time() - start);
+        if self.cpu_time > limit {
             let message =
                 format!("the call ran past its limit of {limit:?}; split its work over calls");
             return Err(Error::new(ErrorKind::Limit, message));
         }
-        let is_quick = passed.is_some_and(|passed| passed < QUICK);
-        self.fuel = if is_quick { (self.fuel * 2).min(MOST_FUEL) } else { LEAST_FUEL };
-        *fuel = self.fuel;
-        Ok(self.slice_time >= TIME_SLICE)
+        Ok(true)
     }
+}
+
+fn thread_cpu_time() -> Duration {
+    clock_gettime(ClockId::ThreadCPUTime).try_into().expect("CPU time is not negative")
 }
