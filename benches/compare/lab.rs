@@ -1,7 +1,6 @@
 //! The two cores, and the servers that are started on one of them and watched from the other.
 
 use std::fmt;
-use std::path::Path;
 use std::process::Command;
 use std::time::Instant;
 
@@ -49,30 +48,14 @@ impl Lab {
     }
 
     pub fn start(&self, kind: Kind) -> Result<Server> {
-        self.on_server_core(kind, || match kind {
-            Kind::Tenon => start_tenon(None),
-            Kind::Valkey => valkey::start(),
-            Kind::Echo => {
-                let mut this_program = Command::new(std::env::current_exe()?);
-                Process::start(this_program.args(["--bench", "--echo"]), "ready")
-            }
-        })
-    }
-
-    /// Starts Tenon with `cache` in place of the user's cache folder.
-    pub fn start_with_cache(&self, cache: &Path) -> Result<Server> {
-        self.on_server_core(Kind::Tenon, || start_tenon(Some(cache)))
-    }
-
-    /// A process inherits the cores of the thread that starts it.
-    fn on_server_core(
-        &self,
-        kind: Kind,
-        start: impl FnOnce() -> Result<(Process, String)>,
-    ) -> Result<Server> {
         self.interrupt.check()?;
+        // A process inherits the cores of the thread that starts it.
         pin(self.server_core)?;
-        let started = start();
+        let started = match kind {
+            Kind::Tenon => start_tenon(),
+            Kind::Valkey => valkey::start(),
+            Kind::Echo => start_echo(),
+        };
         pin(self.generator_core)?;
         started.map(|(process, address)| Server { kind, address, process })
     }
@@ -129,13 +112,16 @@ impl Server {
     }
 }
 
-fn start_tenon(cache: Option<&Path>) -> Result<(Process, String)> {
+fn start_tenon() -> Result<(Process, String)> {
     let mut command = Command::new(env!("CARGO_BIN_EXE_tenon"));
     command.args("serve --data data --listen 127.0.0.1:0 --workers 1 --durability off".split(' '));
-    let (process, _) =
-        Process::start(command.envs(cache.map(|dir| ("XDG_CACHE_HOME", dir))), "ready")?;
+    let (process, _) = Process::start(&mut command, "ready")?;
     let address = read_url(&process, "admin")?.address;
     Ok((process, address))
+}
+
+fn start_echo() -> Result<(Process, String)> {
+    Process::start(Command::new(std::env::current_exe()?).args(["--bench", "--echo"]), "ready")
 }
 
 fn read_url(tenon: &Process, name: &str) -> Result<Url> {

@@ -5,24 +5,26 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use tenon_client::blocking::Client;
 
-use crate::lab::{Lab, Server};
+use crate::lab::{Kind, Lab, Server};
 use crate::table::{Goal, median, print_row};
 
 const BANK: &str = include_str!("../../extensions/bank.rs");
-const PUSHES: usize = 5;
+const ROUNDS: usize = 5;
 
+/// A new server's first push also builds the SDK, so it has a row of its own.
 pub fn pushes(lab: &Lab) -> Result<()> {
-    let print = |name, secs: f64, has_goal| {
-        let goal = if has_goal { Goal::Under(secs, 1.0, "s") } else { Goal::None };
-        print_row(name, &[format!("{secs:.2} s")], goal);
-    };
-    // The very first push also builds the SDK, which later servers find in the cache.
-    let cache = tempfile::tempdir()?;
-    print("the first push on a new machine", push(&lab.start_with_cache(cache.path())?)?, false);
-    let server = lab.start_with_cache(cache.path())?;
-    print("the first push on a new server", push(&server)?, true);
-    let later = (0..PUSHES).map(|_| push(&server)).collect::<Result<_>>()?;
-    print("a push, from source to callable", median(later, |secs| *secs), true);
+    let (mut first, mut later) = (Vec::new(), Vec::new());
+    for _ in 0..ROUNDS {
+        let server = lab.start(Kind::Tenon)?;
+        first.push(push(&server)?);
+        later.push(push(&server)?);
+    }
+    for (name, secs) in
+        [("a push, from source to callable", later), ("  the first on a new server", first)]
+    {
+        let secs = median(secs, |secs| *secs);
+        print_row(name, &[format!("{secs:.2} s")], Goal::Under(secs, 1.0, "s"));
+    }
     Ok(())
 }
 

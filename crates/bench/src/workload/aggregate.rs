@@ -61,7 +61,7 @@ impl Aggregate {
     #[inline(always)]
     fn members(&self, tenant: u32, list: u32) -> impl Iterator<Item = u32> {
         let (base, first) = (tenant * self.records_per_tenant(), list * self.list_keys);
-        (first..first + self.list_keys).map(move |at| base + self.scatter.place(at.into()))
+        (first..first + self.list_keys).map(move |at| base + self.scatter.place(at))
     }
 }
 
