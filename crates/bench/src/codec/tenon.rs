@@ -79,15 +79,20 @@ impl Codec for TenonCodec {
     fn decode<'a>(&mut self, input: &mut &'a [u8]) -> Result<Option<(RequestId, Answer<'a>)>> {
         let Some(reply) = self.reply(input)? else { return Ok(None) };
         let encoded = reply.result().context("the server refused a request")?;
+        // Nearly every reply is one value, which so stays in registers.
+        if let [tag::BYTES, a, b, c, d, value @ ..] = encoded
+            && u32::from_le_bytes([*a, *b, *c, *d]) as usize == value.len()
+        {
+            return Ok(Some((reply.id, Answer::Bytes(value))));
+        }
         Ok(Some((reply.id, answer(encoded).context("wrong reply")?)))
     }
 }
 
-#[inline(always)]
+/// Reads any answer but a whole value.
 fn answer(encoded: &[u8]) -> Result<Answer<'_>, Error> {
     let mut value = ValueReader::new(encoded);
     Ok(match encoded.first() {
-        Some(&tag::BYTES) => Answer::Bytes(value.bytes()?),
         Some(&tag::UNIT | &tag::BOOL) => Answer::Done,
         Some(&tag::NONE) => Answer::Absent,
         Some(&tag::LIST) => Answer::List(records(value)?),
