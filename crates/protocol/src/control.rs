@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::frame::{self, Kind, View};
 use crate::reader::Reader;
-use crate::{Error, RequestId, Session, Sink, ValueReader, reply, tag};
+use crate::{Error, RequestId, Session, Sink, ValueReader, reply};
 
 /// The name under which the operator signs in. No tenant can have it.
 pub const OPERATOR: &str = "admin";
@@ -164,9 +164,7 @@ impl Request {
 
 /// Appends a whole reply that carries a command's answer.
 pub fn encode_answer(out: &mut Vec<u8>, id: RequestId, answer: &impl Serialize) {
-    let reply = reply::begin(out, id);
-    out.string(tag::BYTES, &to_postcard(answer));
-    reply.finish(out);
+    reply::encode_bytes(out, id, Some(&to_postcard(answer)));
 }
 
 /// Reads a command's answer from the encoded value of its reply.

@@ -7,7 +7,7 @@
 
 use crate::frame::Open;
 use crate::reader::Reader;
-use crate::{Error, ErrorKind, RequestId, Sink};
+use crate::{Error, ErrorKind, RequestId, Sink, tag};
 
 /// Starts the body of an error. No value has this tag.
 const ERROR_TAG: u8 = 0xFF;
@@ -17,6 +17,17 @@ const ERROR_TAG: u8 = 0xFF;
 pub fn begin(out: &mut Vec<u8>, id: RequestId) -> Open {
     out.write(&id.0.to_le_bytes());
     Open::new(out, &[])
+}
+
+/// Appends a whole reply that carries bytes, or none.
+#[inline(always)]
+pub fn encode_bytes(out: &mut Vec<u8>, id: RequestId, bytes: Option<&[u8]>) {
+    let header = |body_bytes: usize| (u64::from(id.0) | (body_bytes as u64) << 32).to_le_bytes();
+    out.write(&header(bytes.map_or(1, |bytes| 5 + bytes.len())));
+    match bytes {
+        Some(bytes) => out.string(tag::BYTES, bytes),
+        None => out.scalar(tag::NONE, []),
+    }
 }
 
 /// Appends a whole reply that carries an error.

@@ -161,7 +161,7 @@ impl<'a> Request<'a> {
     }
 
     /// Takes the next request off the front of a batch's body.
-    #[inline]
+    #[inline(always)]
     pub fn decode(body: &mut &'a [u8]) -> Result<Self, Error> {
         let mut input = Reader(body);
         let request = Self::read(&mut input).ok_or_else(|| Error::malformed("request"))?;
@@ -169,7 +169,7 @@ impl<'a> Request<'a> {
         Ok(request)
     }
 
-    #[inline]
+    #[inline(always)]
     fn read(input: &mut Reader<'a>) -> Option<Self> {
         let [opcode, s0, s1, i0, i1, i2, i3] = input.array()?;
         let operation = match opcode {

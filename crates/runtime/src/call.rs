@@ -7,7 +7,7 @@ use std::task::Waker;
 
 use tenon_protocol::{Error, ErrorKind, List};
 use tenon_store::Tenant;
-use tenon_store::engine::{Abort, Turn};
+use tenon_store::engine::{Abort, Key, Turn};
 
 use crate::frame::{Exit, Frame};
 use crate::running::Scope;
@@ -35,9 +35,9 @@ pub struct Call {
 
 /// How far a call has come.
 #[must_use]
-pub enum Progress<T> {
-    /// It has committed and this was made of its encoded result, or it has changed nothing.
-    Ended(Result<T, Error>),
+pub enum Progress {
+    /// It has committed, or it has changed nothing.
+    Ended(Result<(), Error>),
     /// Its time slice is spent.
     Yielded(Call),
     /// It cannot go on until the waker is woken.
@@ -59,23 +59,30 @@ impl Runner {
         Ok(Self { stack, frame: Frame::new() })
     }
 
-    /// Runs the first slice of a call. If it commits, `take` gets its encoded result.
-    #[inline]
-    pub fn start<T>(
+    /// Runs the first slice of a call. If it commits, its encoded result is appended to `out`.
+    ///
+    /// `routing_key` is the first argument as a key of the tenant's, if that has been prefetched.
+    #[inline(always)]
+    pub fn start(
         &mut self,
         (function, tenant): (&Arc<Function>, &Tenant),
-        args: List,
+        (args, routing_key): (List, Option<&Key>),
         (turn, waker): (&Turn, &Waker),
-        take: impl FnOnce(&[u8]) -> T,
-    ) -> Progress<T> {
+        out: &mut Vec<u8>,
+    ) -> Progress {
         self.frame.set_args(args.as_bytes());
         let suspend = |frame: &mut Frame| {
             let frame = mem::replace(frame, Frame::new());
             Call { function: function.clone(), tenant: tenant.clone(), frame }
         };
-        match step(&mut self.frame, &mut self.stack, function, tenant, turn, waker) {
+        match step(
+            &mut self.frame,
+            &mut self.stack,
+            &Scope { tenant, turn, function, routing_key },
+            waker,
+            out,
+        ) {
             Step::Ended(outcome) => {
-                let outcome = outcome.map(|()| take(self.frame.output()));
                 self.frame.trim();
                 Progress::Ended(outcome)
             }
@@ -84,38 +91,40 @@ impl Runner {
         }
     }
 
-    /// Runs the next slice of a call. If it commits, `take` gets its encoded result.
-    pub fn resume<T>(
+    /// Runs the next slice of a call. If it commits, its encoded result is appended to `out`.
+    pub fn resume(
         &mut self,
         mut call: Call,
         (turn, waker): (&Turn, &Waker),
-        take: impl FnOnce(&[u8]) -> T,
-    ) -> Progress<T> {
-        match step(&mut call.frame, &mut self.stack, &call.function, &call.tenant, turn, waker) {
-            Step::Ended(outcome) => Progress::Ended(outcome.map(|()| take(call.frame.output()))),
+        out: &mut Vec<u8>,
+    ) -> Progress {
+        let scope =
+            Scope { tenant: &call.tenant, turn, function: &call.function, routing_key: None };
+        match step(&mut call.frame, &mut self.stack, &scope, waker, out) {
+            Step::Ended(outcome) => Progress::Ended(outcome),
             Step::Yielded => Progress::Yielded(call),
             Step::Waiting => Progress::Waiting(call),
         }
     }
 }
 
-#[inline]
+#[inline(always)]
 fn step(
     frame: &mut Frame,
     stack: &mut Stack,
-    function: &Function,
-    tenant: &Tenant,
-    turn: &Turn,
+    scope: &Scope,
     waker: &Waker,
+    out: &mut Vec<u8>,
 ) -> Step {
-    let scope = Scope { tenant, turn, limits: &function.limits };
+    let start = out.len();
+    let Scope { tenant, turn, function, .. } = *scope;
     for _ in 0..ATTEMPTS_PER_SLICE {
         if !frame.is_suspended() && frame.state().txn.begin(tenant, waker).is_pending() {
             return Step::Waiting;
         }
         // SAFETY: `function` keeps its library loaded, and a suspended frame lives in a `Call` with
         // its function. The transaction's attempt ends only below, once the frame's has.
-        let exit = unsafe { frame.run(function.entry, stack, &scope) };
+        let exit = unsafe { frame.run(function.entry, stack, scope, out) };
         let state = frame.state();
         // An error too counts only if the reads that led to it were consistent.
         let ended = match exit {
@@ -128,6 +137,9 @@ fn step(
             if !matches!(ended, Err(Abort::Retry)) {
                 function.log.append(&function.name, tenant.now_ms(), lines);
             }
+        }
+        if !matches!(ended, Ok(Ok(()))) {
+            out.truncate(start);
         }
         match ended {
             Ok(outcome) => return Step::Ended(outcome),

@@ -3,17 +3,18 @@
 use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::task::Poll;
 
-use arc_swap::ArcSwap;
 use hashbrown::HashMap;
 use parking_lot::Mutex;
 use tenon_protocol::control::{ExtensionInfo, LogLine, Pushed};
 use tenon_protocol::{Error, ErrorKind, FromValue, IntoArgs, List};
 use tenon_sdk::abi;
-use tenon_store::Tenant;
-use tenon_store::engine::{block_on, with_turn};
+use tenon_store::engine::{Published, Turn, block_on, with_turn};
+use tenon_store::{Table, Tenant};
 
+use crate::frame::KEPT_BYTES;
 use crate::library::Library;
 use crate::log::Log;
 use crate::{Limits, Progress, Runner, Runtime, check_name, quoted, store_error};
@@ -27,12 +28,42 @@ pub struct Function {
     pub(crate) limits: Limits,
     pub(crate) name: String,
     pub(crate) log: Arc<Log>,
+    routing_table: AtomicU32,
+    has_written: AtomicBool,
     _library: Arc<Library>,
 }
 
+impl Function {
+    /// The table in which its calls last used their first argument as a key: the one to prefetch.
+    #[inline]
+    pub fn routing_table(&self) -> Table {
+        Table::new(self.routing_table.load(Ordering::Relaxed))
+    }
+
+    /// Whether any of its calls has written, so that a write is worth prefetching for.
+    #[inline]
+    pub fn has_written(&self) -> bool {
+        self.has_written.load(Ordering::Relaxed)
+    }
+
+    #[inline]
+    pub(crate) fn note_write(&self) {
+        if !self.has_written() {
+            self.has_written.store(true, Ordering::Relaxed);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn note_routing_table(&self, table: Table) {
+        if self.routing_table() != table {
+            self.routing_table.store(table.number(), Ordering::Relaxed);
+        }
+    }
+}
+
 /// A tenant's functions at one instant, each under `extension.function`.
-#[derive(Clone, Default)]
-pub struct Functions(HashMap<Box<[u8]>, Arc<Function>>);
+#[derive(Default)]
+struct Functions(HashMap<Box<[u8]>, Arc<Function>>);
 
 struct Extension {
     version: u64,
@@ -47,14 +78,19 @@ pub struct Extensions {
     tenant: Tenant,
     installed: Mutex<BTreeMap<String, Extension>>,
     /// Replaced whole with each change, so that a call sees one version or the other.
-    functions: ArcSwap<Functions>,
+    functions: Published<Functions>,
 }
 
 impl Extensions {
     /// Starts with none. Their functions will see the records of `tenant` and no others.
     pub fn new(runtime: &Runtime, tenant: &Tenant) -> Self {
         let (runtime, tenant) = (runtime.clone(), tenant.clone());
-        Self { runtime, tenant, installed: Mutex::default(), functions: ArcSwap::default() }
+        Self {
+            runtime,
+            tenant,
+            installed: Mutex::default(),
+            functions: Published::new(Functions::default()),
+        }
     }
 
     /// Builds `source` and makes it the extension `name`. Diagnostics and panics cite `file_name`.
@@ -112,27 +148,30 @@ impl Extensions {
     /// Runs `extension.function` on this thread as one transaction, and returns its result.
     pub fn call<T: FromValue>(&self, function: &str, args: impl IntoArgs) -> Result<T, Error> {
         thread_local! {
-            static SPARE: Cell<Option<(Runner, Vec<u8>)>> = const { Cell::new(None) };
+            static SPARE: Cell<Option<(Runner, [Vec<u8>; 2])>> = const { Cell::new(None) };
         }
-        let spare = SPARE.try_with(Cell::take).ok().flatten();
-        let (mut runner, mut encoded) =
-            spare.map_or_else(|| Runner::new().map(|it| (it, Vec::new())), Ok)?;
+        let (mut runner, [mut encoded, mut out]) = match SPARE.try_with(Cell::take) {
+            Ok(Some(spare)) => spare,
+            _ => (Runner::new()?, Default::default()),
+        };
         args.encode(&mut encoded);
         let mut suspended = None;
         let outcome = block_on(|waker| {
             loop {
                 let progress = with_turn(|turn| match suspended.take() {
-                    Some(call) => runner.resume(call, (turn, waker), T::decode),
-                    None => match self.functions.load().find(function.as_bytes()) {
-                        Ok(found) => {
-                            let args = List::checked(&encoded);
-                            runner.start((found, &self.tenant), args, (turn, waker), T::decode)
-                        }
+                    Some(call) => runner.resume(call, (turn, waker), &mut out),
+                    None => match self.find(function.as_bytes(), turn) {
+                        Ok(found) => runner.start(
+                            (found, &self.tenant),
+                            (List::checked(&encoded), None),
+                            (turn, waker),
+                            &mut out,
+                        ),
                         Err(error) => Progress::Ended(Err(error)),
                     },
                 });
                 match progress {
-                    Progress::Ended(outcome) => break Poll::Ready(outcome.flatten()),
+                    Progress::Ended(outcome) => break Poll::Ready(outcome),
                     Progress::Yielded(call) => suspended = Some(call),
                     Progress::Waiting(call) => {
                         suspended = Some(call);
@@ -141,16 +180,21 @@ impl Extensions {
                 }
             }
         });
-        encoded.clear();
-        encoded.shrink_to(4096);
-        _ = SPARE.try_with(|spare| spare.set(Some((runner, encoded))));
-        outcome.map_err(store_error)?
+        let result = outcome.map_err(store_error).flatten().and_then(|()| T::decode(&out));
+        let buffers = [encoded, out].map(|mut buffer| {
+            buffer.clear();
+            buffer.shrink_to(KEPT_BYTES);
+            buffer
+        });
+        _ = SPARE.try_with(|spare| spare.set(Some((runner, buffers))));
+        result
     }
 
-    /// The functions as they are now, for a [`Runner`]. Hold them briefly: they keep their code loaded.
+    /// The present version of `extension.function`, for a [`Runner`].
     #[inline]
-    pub fn functions(&self) -> Arc<Functions> {
-        self.functions.load_full()
+    pub fn find<'t>(&'t self, name: &[u8], turn: &'t Turn) -> Result<&'t Arc<Function>, Error> {
+        let functions = self.functions.get(turn);
+        functions.0.get(name).ok_or_else(|| functions.not_found(name))
     }
 
     fn publish(&self, installed: &BTreeMap<String, Extension>) {
@@ -162,13 +206,15 @@ impl Extensions {
                     limits: self.runtime.limits,
                     name: info.name.clone(),
                     log: log.clone(),
+                    routing_table: AtomicU32::new(0),
+                    has_written: AtomicBool::new(false),
                     _library: library.clone(),
                 };
                 let full_name = format!("{name}.{}", info.name);
                 functions.0.insert(full_name.into_bytes().into(), Arc::new(function));
             }
         }
-        self.functions.store(Arc::new(functions));
+        self.functions.replace(functions);
     }
 }
 
@@ -180,12 +226,6 @@ impl Extension {
 }
 
 impl Functions {
-    /// The function that is called `extension.function`.
-    #[inline]
-    pub fn find(&self, name: &[u8]) -> Result<&Arc<Function>, Error> {
-        self.0.get(name).ok_or_else(|| self.not_found(name))
-    }
-
     #[cold]
     fn not_found(&self, name: &[u8]) -> Error {
         let Some(dot) = name.iter().position(|byte| *byte == b'.') else {

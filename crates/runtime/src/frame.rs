@@ -7,15 +7,43 @@ use tenon_protocol::{Error, ErrorKind};
 use tenon_sdk::abi::{self, Buffer, Context, Slice, Status};
 
 use crate::host::HOST;
-use crate::running::{Running, Scope, State};
+use crate::running::{Scope, State};
 use crate::stack::{HostStack, Stack};
 
-/// The memory that a frame keeps for the arguments, and for the output, of its next call.
-const KEPT_BYTES: usize = 128 << 10;
+/// The memory that a buffer keeps for the next call.
+pub const KEPT_BYTES: usize = 128 << 10;
+
+/// The caller's buffer, while the context's output lies in its spare room.
+pub struct Output<'a>(&'a mut Vec<u8>);
+
+impl<'a> Output<'a> {
+    #[inline(always)]
+    fn lend(out: &'a mut Vec<u8>, context: &mut Context) -> Self {
+        let room = out.spare_capacity_mut();
+        context.output = Buffer { start: room.as_mut_ptr().cast(), len: 0, capacity: room.len() };
+        Self(out)
+    }
+
+    pub fn grow(&mut self, context: &mut Context, additional: usize) {
+        let (start, len) = (self.0.len(), context.output.len);
+        self.keep(context);
+        self.0.reserve(additional);
+        let capacity = self.0.capacity() - start;
+        self.0.truncate(start);
+        context.output = Buffer { start: self.0.as_mut_ptr().wrapping_add(start), len, capacity };
+    }
+
+    /// Makes what the extension has written a part of the buffer.
+    #[inline(always)]
+    fn keep(&mut self, context: &Context) {
+        // SAFETY: the extension has written that much of the spare room.
+        unsafe { self.0.set_len(self.0.len() + context.output.len) };
+    }
+}
 
 /// How a stretch of extension code ended.
 pub enum Exit {
-    /// The frame's output holds the result.
+    /// The result has been appended to the caller's buffer.
     Returned,
     Yielded,
     Failed(Error),
@@ -33,8 +61,9 @@ unsafe impl Send for Frame {}
 pub struct Inner {
     pub context: Context,
     pub host_stack: HostStack,
-    /// Set while extension code runs.
+    /// Both are set while extension code runs.
     pub scope: *const Scope<'static>,
+    pub output: *mut Output<'static>,
     pub state: State,
 }
 
@@ -49,7 +78,13 @@ impl Frame {
             output: Buffer { start: ptr::dangling_mut(), len: 0, capacity: 0 },
             heap: state.arena.reset(),
         };
-        let inner = Inner { context, host_stack: HostStack::default(), scope: ptr::null(), state };
+        let inner = Inner {
+            context,
+            host_stack: HostStack::default(),
+            scope: ptr::null(),
+            output: ptr::null_mut(),
+            state,
+        };
         Self(Box::leak(Box::new(inner)).into())
     }
 
@@ -74,23 +109,12 @@ impl Frame {
         context.args = Slice::new(&state.args);
     }
 
-    /// What the last attempt returned.
-    #[inline]
-    pub fn output(&mut self) -> &[u8] {
-        let Buffer { start, len, .. } = self.inner().context.output;
-        // SAFETY: the extension has written that much of the buffer, which the frame owns.
-        unsafe { Slice { start, len }.get() }
-    }
-
-    /// Lets go of the memory of a large call that has ended.
+    /// Lets go of the large arguments of a call that has ended.
     #[inline]
     pub fn trim(&mut self) {
         let Inner { context, state, .. } = self.inner();
-        if state.args.capacity().max(state.output.capacity()) > KEPT_BYTES
-            && context.state.is_null()
-        {
-            (state.args, state.output, context.args) = (Vec::new(), Vec::new(), Slice::new(&[]));
-            context.output = Buffer { start: ptr::dangling_mut(), len: 0, capacity: 0 };
+        if state.args.capacity() > KEPT_BYTES && context.state.is_null() {
+            (state.args, context.args) = (Vec::new(), Slice::new(&[]));
         }
     }
 
@@ -99,52 +123,44 @@ impl Frame {
     /// # Safety
     /// `function` is of a loaded library, and the same as before if the attempt is suspended. The
     /// arguments are set, and the transaction's attempt has begun and lasts as long as this one.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn run(
         &mut self,
         function: abi::Function,
         stack: &mut Stack,
         scope: &Scope,
+        out: &mut Vec<u8>,
     ) -> Exit {
         let is_resumed = self.is_suspended();
-        let Inner { context, state, scope: running, .. } = self.inner();
-        if !is_resumed {
-            context.output.len = 0;
-        }
-        context.fuel = state.meter.begin_slice(is_resumed);
-        *running = ptr::from_ref(scope).cast();
+        let inner = self.inner();
+        let (start, mut output) = (out.len(), Output::lend(out, &mut inner.context));
+        inner.context.fuel = inner.state.meter.begin_slice(is_resumed);
+        (inner.scope, inner.output) = (ptr::from_ref(scope).cast(), (&raw mut output).cast());
 
         let inner = self.0.as_ptr();
         // SAFETY: the caller's promise. No reference into the frame is alive meanwhile.
         let status = unsafe { stack.run(function, inner.cast(), &raw mut (*inner).host_stack) };
 
-        if status == Some(Status::Yielded) {
-            self.state().txn.pin_reads(scope.tenant, scope.turn);
-            return Exit::Yielded;
-        }
-        let exit = match status {
-            Some(Status::Returned) => match self.running(scope).spare_bytes() {
-                Ok(_) => Exit::Returned,
-                Err(error) => Exit::Failed(error),
-            },
-            Some(Status::Failed) => self.fail_with_output(ErrorKind::Function),
-            Some(_) => self.fail_with_output(ErrorKind::Invalid),
-            None => Exit::Failed(self.state().stop.take().expect("an abandoned call has a reason")),
+        let Inner { context, state, .. } = self.inner();
+        let failure = match status {
+            Some(Status::Yielded) => {
+                state.txn.pin_reads(scope.tenant, scope.turn);
+                return Exit::Yielded;
+            }
+            Some(status) => {
+                output.keep(context);
+                let kind =
+                    if status == Status::Failed { ErrorKind::Function } else { ErrorKind::Invalid };
+                match state.spare_bytes(context, scope) {
+                    Ok(_) if status == Status::Returned => None,
+                    Ok(_) => Some(Error::new(kind, String::from_utf8_lossy(&out[start..]))),
+                    Err(error) => Some(error),
+                }
+            }
+            None => Some(state.stop.take().expect("an abandoned call has a reason")),
         };
-        let Inner { context, state, .. } = self.inner();
         (context.state, context.heap) = (ptr::null_mut(), state.arena.reset());
-        exit
-    }
-
-    #[cold]
-    fn fail_with_output(&mut self, kind: ErrorKind) -> Exit {
-        Exit::Failed(Error::new(kind, String::from_utf8_lossy(self.output())))
-    }
-
-    #[inline]
-    fn running<'a>(&'a mut self, scope: &'a Scope) -> Running<'a> {
-        let Inner { context, state, .. } = self.inner();
-        Running { context, state, scope }
+        failure.map_or(Exit::Returned, Exit::Failed)
     }
 
     #[inline]

@@ -26,8 +26,9 @@ unsafe fn serve<T: Copy>(
     unsafe {
         let host_stack = (*inner).host_stack;
         let served = host_stack.run(|| {
-            let Inner { context, state, scope, .. } = &mut *inner;
-            let outcome = work(&mut Running { context, state, scope: &**scope });
+            let Inner { context, state, scope, output, .. } = &mut *inner;
+            let outcome =
+                work(&mut Running { context, state, scope: &**scope, output: &mut *output.cast() });
             outcome.map_err(|error| state.stop = Some(error))
         });
         served.unwrap_or_else(|()| host_stack.abandon())

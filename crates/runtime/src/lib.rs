@@ -31,7 +31,7 @@ mod stack;
 
 pub use call::{Call, Progress, Runner};
 pub use error::{check_name, quoted, store_error};
-pub use extensions::{Extensions, Function, Functions};
+pub use extensions::{Extensions, Function};
 pub use runtime::{Limits, Runtime};
 pub use tenon_protocol::control::{ExtensionInfo, FunctionInfo, LogLine, Pushed};
 pub use tenon_protocol::{Error, ErrorKind, FromValue, IntoArgs, Value};

@@ -1,21 +1,24 @@
 //! What the host does for a running call: its reads and writes, its memory and its limits.
 
 use arrayvec::ArrayVec;
-use tenon_protocol::{Error, ErrorKind};
-use tenon_sdk::abi::{Buffer, Context, Found, Slice};
-use tenon_store::engine::{Change, PREFETCH_KEYS, Seen, Turn, Txn};
+use tenon_protocol::{Error, ErrorKind, List};
+use tenon_sdk::abi::{Context, Found, Slice};
+use tenon_store::engine::{Change, Key, PREFETCH_KEYS, Seen, Turn, Txn};
 use tenon_store::{Table, Tenant};
 
 use crate::arena::Arena;
+use crate::frame::Output;
 use crate::log::Lines;
 use crate::meter::Meter;
-use crate::{Limits, store_error};
+use crate::{Function, store_error};
 
 /// What one stretch of a call runs in.
 pub struct Scope<'a> {
     pub tenant: &'a Tenant,
     pub turn: &'a Turn,
-    pub limits: &'a Limits,
+    pub function: &'a Function,
+    /// The first argument as a key, if it has been hashed and prefetched.
+    pub routing_key: Option<&'a Key<'a>>,
 }
 
 /// The host's part of a frame.
@@ -26,8 +29,7 @@ pub struct State {
     pub arena: Arena,
     pub meter: Meter,
     pub args: Vec<u8>,
-    /// Its length is kept in the context.
-    pub output: Vec<u8>,
+
     /// Why the attempt is being abandoned.
     pub stop: Option<Error>,
     random: Vec<u64>,
@@ -38,13 +40,16 @@ pub struct Running<'a> {
     pub context: &'a mut Context,
     pub state: &'a mut State,
     pub scope: &'a Scope<'a>,
+    pub output: &'a mut Output<'a>,
 }
 
-impl Running<'_> {
-    #[inline]
+impl<'a> Running<'a> {
+    #[inline(always)]
     pub fn get(&mut self, table: Table, key: &[u8]) -> Result<Found, Error> {
-        let key = self.scope.tenant.key(table, key).map_err(store_error)?;
-        Ok(found(self.state.txn.get(self.scope.tenant, &key, self.scope.turn)))
+        let Scope { tenant, turn, .. } = *self.scope;
+        let mut hashed = None;
+        let key = self.key(table, key, &mut hashed).map_err(store_error)?;
+        Ok(found(self.state.txn.get(tenant, key, turn)))
     }
 
     pub fn get_many<'k>(
@@ -54,11 +59,12 @@ impl Running<'_> {
         records: &mut [Found],
     ) -> Result<(), Error> {
         let Scope { tenant, turn, .. } = *self.scope;
-        let keys = keys.map(|key| tenant.key(table, key));
-        let keys: ArrayVec<_, PREFETCH_KEYS> =
-            keys.collect::<Result<_, _>>().map_err(store_error)?;
-        tenant.prefetch(&keys, turn);
-        for (key, record) in keys.iter().zip(records) {
+        let mut group = ArrayVec::<_, PREFETCH_KEYS>::new();
+        for key in keys {
+            group.push(tenant.key(table, key).map_err(store_error)?);
+        }
+        tenant.prefetch(&mut group, false, turn);
+        for (key, record) in group.iter().zip(records) {
             *record = found(self.state.txn.get(tenant, key, turn));
         }
         Ok(())
@@ -73,7 +79,8 @@ impl Running<'_> {
         put: Option<(&[u8], u64)>,
     ) -> Result<(), Error> {
         self.spare_bytes()?;
-        let change = self.scope.tenant.key(table, key).and_then(|key| match put {
+        self.scope.function.note_write();
+        let change = self.key(table, key, &mut None).copied().and_then(|key| match put {
             Some((value, expires_at_ms)) => Change::put(key, value, expires_at_ms),
             None => Ok(Change::delete(key)),
         });
@@ -105,12 +112,15 @@ impl Running<'_> {
     /// Also where the read set's growth is checked, since every read burns fuel.
     pub fn refuel(&mut self) -> Result<bool, Error> {
         self.spare_bytes()?;
-        self.state.meter.refuel(&mut self.context.fuel, self.scope.limits.cpu_time)
+        self.state.meter.refuel(&mut self.context.fuel, self.scope.function.limits.cpu_time)
     }
 
     pub fn grow_heap(&mut self) -> Result<(), Error> {
         let spare_bytes = self.spare_bytes()?;
-        self.state.arena.grow(&mut self.context.heap, spare_bytes).ok_or_else(|| self.over_memory())
+        self.state
+            .arena
+            .grow(&mut self.context.heap, spare_bytes)
+            .ok_or_else(|| over_memory(self.scope))
     }
 
     pub fn resize_block(
@@ -120,44 +130,67 @@ impl Running<'_> {
         align: usize,
     ) -> Result<*mut u8, Error> {
         let spare_bytes = self.spare_bytes().unwrap_or(0);
-        self.state.arena.resize(block, size, align, spare_bytes).ok_or_else(|| self.over_memory())
+        self.state
+            .arena
+            .resize(block, size, align, spare_bytes)
+            .ok_or_else(|| over_memory(self.scope))
     }
 
     /// As for a write, the call's heap is not held against the copy.
     pub fn grow_output(&mut self, additional: usize) -> Result<(), Error> {
-        let (len, limit) = (self.context.output.len, self.scope.limits.memory_bytes);
-        let needed = len.saturating_add(additional);
-        if needed > limit {
-            return Err(self.over_memory());
+        if self.context.output.len.saturating_add(additional)
+            > self.scope.function.limits.memory_bytes
+        {
+            return Err(over_memory(self.scope));
         }
-        let output = &mut self.state.output;
-        // SAFETY: the extension has written that much of it.
-        #[allow(unsafe_code)]
-        unsafe {
-            output.set_len(len)
-        };
-        output.reserve_exact(needed.max(2 * len).max(256).min(limit) - len);
-        self.context.output =
-            Buffer { start: output.as_mut_ptr(), len, capacity: output.capacity() };
+        self.output.grow(self.context, additional);
         Ok(())
     }
 
-    /// What is left of the call's memory, or the error for having passed it.
-    #[inline]
-    pub fn spare_bytes(&self) -> Result<usize, Error> {
-        let State { txn, arena, .. } = &*self.state;
-        let used = arena.used_bytes() + txn.memory_bytes() + self.context.output.len;
-        self.scope.limits.memory_bytes.checked_sub(used).ok_or_else(|| self.over_memory())
+    /// The routing key, if this is it. Any other is hashed into `hashed`.
+    #[inline(always)]
+    fn key<'r, 'k>(
+        &self,
+        table: Table,
+        key: &'k [u8],
+        hashed: &'r mut Option<Key<'k>>,
+    ) -> tenon_store::Result<&'r Key<'k>>
+    where
+        'a: 'k,
+    {
+        let Scope { tenant, function, routing_key, .. } = *self.scope;
+        if List::checked(&self.state.args).next().is_some_and(|first| std::ptr::eq(first, key)) {
+            match routing_key {
+                Some(routing_key) if routing_key.table() == table => return Ok(routing_key),
+                _ if self.state.txn.memory_bytes() == 0 => function.note_routing_table(table),
+                _ => {}
+            }
+        }
+        Ok(hashed.insert(tenant.key(table, key)?))
     }
 
-    #[cold]
-    fn over_memory(&self) -> Error {
-        let limit = self.scope.limits.memory_bytes >> 20;
-        let message = format!(
-            "the call's memory, writes and reply passed their limit of {limit} MiB; split its work over calls"
-        );
-        Error::new(ErrorKind::Limit, message)
+    #[inline]
+    fn spare_bytes(&self) -> Result<usize, Error> {
+        self.state.spare_bytes(self.context, self.scope)
     }
+}
+
+impl State {
+    /// What is left of the call's memory, or the error for having passed it.
+    #[inline]
+    pub fn spare_bytes(&self, context: &Context, scope: &Scope) -> Result<usize, Error> {
+        let used = self.arena.used_bytes() + self.txn.memory_bytes() + context.output.len;
+        scope.function.limits.memory_bytes.checked_sub(used).ok_or_else(|| over_memory(scope))
+    }
+}
+
+#[cold]
+fn over_memory(scope: &Scope) -> Error {
+    let limit = scope.function.limits.memory_bytes >> 20;
+    let message = format!(
+        "the call's memory, writes and reply passed their limit of {limit} MiB; split its work over calls"
+    );
+    Error::new(ErrorKind::Limit, message)
 }
 
 #[inline]

@@ -53,11 +53,18 @@ fn failure(
 
 /// Runs the first slice of a call that needs more.
 fn begin(store: &Store, extensions: &Extensions, function: &str, args: impl IntoArgs) -> Call {
-    let (functions, mut encoded) = (extensions.functions(), Vec::new());
+    let (mut runner, mut encoded) = (Runner::new().unwrap(), Vec::new());
     args.encode(&mut encoded);
-    let (function, args) = (functions.find(function.as_bytes()).unwrap(), List::checked(&encoded));
-    let mut runner = Runner::new().unwrap();
-    match with_turn(|turn| runner.start((function, store), args, (turn, Waker::noop()), |_| ())) {
+    let progress = with_turn(|turn| {
+        let function = extensions.find(function.as_bytes(), turn).unwrap();
+        runner.start(
+            (function, store),
+            (List::checked(&encoded), None),
+            (turn, Waker::noop()),
+            &mut Vec::new(),
+        )
+    });
+    match progress {
         Progress::Yielded(call) => call,
         _ => panic!("the call did not yield"),
     }
@@ -66,10 +73,10 @@ fn begin(store: &Store, extensions: &Extensions, function: &str, args: impl Into
 /// Runs the rest on another thread.
 fn finish<T: FromValue + Send>(mut call: Call) -> Result<T, Error> {
     let run = move || {
-        let mut runner = Runner::new().unwrap();
+        let (mut runner, mut out) = (Runner::new().unwrap(), Vec::new());
         loop {
-            match with_turn(|turn| runner.resume(call, (turn, Waker::noop()), T::decode)) {
-                Progress::Ended(outcome) => return outcome.flatten(),
+            match with_turn(|turn| runner.resume(call, (turn, Waker::noop()), &mut out)) {
+                Progress::Ended(outcome) => return outcome.and_then(|()| T::decode(&out)),
                 Progress::Yielded(rest) | Progress::Waiting(rest) => call = rest,
             }
         }
@@ -203,16 +210,23 @@ fn a_call_under_way_finishes_on_the_old_version_which_is_then_unloaded() {
     let runtime = runtime();
     let (store, probe) = probe_in(&runtime);
     let call = begin(&store, &probe, "probe.version", ());
+    // Another test's turn may hold the old table of functions for a moment.
+    let await_loaded = |count| {
+        let is_unloaded =
+            |_| (store.clean(), std::thread::yield_now(), runtime.loaded_libraries() == count).2;
+        assert!((0..1_000_000).any(is_unloaded));
+    };
 
     assert_eq!(probe.push("probe", "probe.rs", "fn").unwrap_err().kind(), ErrorKind::Build);
     let pushed = probe.push("probe", "probe.rs", &PROBE.replace("1 // VERSION", "2")).unwrap();
     assert_eq!((pushed.extension.version, runtime.loaded_libraries()), (2, 2));
     assert_eq!(probe.call("probe.version", ()), Ok(2));
     assert_eq!(finish(call), Ok(1));
-    assert_eq!(runtime.loaded_libraries(), 1);
+    await_loaded(1);
 
     probe.remove("probe").unwrap();
-    assert_eq!((probe.list(), runtime.loaded_libraries()), (Vec::new(), 0));
+    assert_eq!(probe.list(), []);
+    await_loaded(0);
 }
 
 #[test]

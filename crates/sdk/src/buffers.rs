@@ -23,8 +23,11 @@ impl ReadBuf {
     /// # Safety
     /// `found` comes from the host, in the call that is running and since its last write.
     #[inline]
-    pub(crate) unsafe fn new(found: Found) -> Option<Self> {
-        let Found { value, expires_at_ms, is_own_write } = found;
+    pub(crate) unsafe fn new(found: &Found) -> Option<Self> {
+        let Found { value, is_own_write, .. } = *found;
+        // Merged with the field before it, the load would stall on the host's two stores.
+        // SAFETY: it is a reference.
+        let expires_at_ms = unsafe { core::ptr::read_volatile(&found.expires_at_ms) };
         if value.start.is_null() {
             return None;
         }

@@ -52,7 +52,7 @@ impl Db {
         // SAFETY: the key outlives the host call, which fills `found`.
         unsafe {
             (self.host().get)(self.0.get(), table.0, key, &mut found);
-            ReadBuf::new(found)
+            ReadBuf::new(&found)
         }
     }
 
@@ -92,7 +92,7 @@ impl Db {
         unsafe {
             let get_many = self.host().get_many;
             get_many(self.0.get(), table.0, slices.as_ptr(), count, found.as_mut_ptr());
-            records.extend(found[..count].iter().map(|found| ReadBuf::new(*found)));
+            records.extend(found[..count].iter().map(|found| ReadBuf::new(found)));
         }
         count
     }

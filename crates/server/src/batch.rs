@@ -1,15 +1,14 @@
-//! Runs a batch, a group of requests at a time: hash every key and prefetch its bucket, prefetch
-//! every record, then execute. So a group waits for memory twice, not twice for each request.
+//! Runs a batch, a prefetched group of requests at a time, until it or its time slice ends.
 
 use std::sync::Arc;
 
-use arrayvec::ArrayVec;
 use tenon_dispatch::{Next, Slice};
 use tenon_protocol::frame::{Header, Kind, View};
-use tenon_protocol::{Error, ErrorKind, Operation, Request, reply};
-use tenon_store::engine::{Key, PREFETCH_KEYS, Turn};
+use tenon_protocol::{Error, ErrorKind, Request, Session, reply};
+use tenon_store::engine::PREFETCH_KEYS;
 
-use crate::operation::{Executor, Pending, routing_key};
+use crate::operation::{Executor, Pending};
+use crate::prepare::{Prepared, prepare};
 use crate::service::{Tenon, Work};
 use crate::sessions::Sessions;
 use crate::tenants::Grant;
@@ -22,16 +21,6 @@ pub struct Batch {
     sessions: Arc<Sessions>,
     /// A request that has begun, and must end before the next begins.
     pending: Option<Pending>,
-}
-
-/// A decoded request, with its record on the way into the cache.
-struct Prepared<'a> {
-    request: Request<'a>,
-    /// Its tenant, if it may run.
-    grant: Option<&'a Arc<Grant>>,
-    key: Option<Key<'a>>,
-    /// The bytes of the batch that follow it.
-    rest_bytes: usize,
 }
 
 impl Batch {
@@ -50,91 +39,57 @@ impl Batch {
                 next => next,
             });
         }
-        let mut rest = &self.body[self.position..];
-        let mut group = ArrayVec::<Prepared, PREFETCH_KEYS>::new();
-        while !rest.is_empty() {
-            // A malformed request is reported when those before it have run.
-            group.clear();
-            group.push(prepare(
-                Request::decode(&mut rest)?,
-                rest,
-                self.header,
-                &self.sessions,
-                &executor.turn,
-            ));
-            while !rest.is_empty()
-                && !group.is_full()
-                && let Ok(request) = Request::decode(&mut rest)
-            {
-                group.push(prepare(request, rest, self.header, &self.sessions, &executor.turn));
-            }
-            for prepared in &group {
-                if let (Some(grant), Some(key)) = (prepared.grant, &prepared.key) {
-                    grant.tenant.prefetch_record(key, &executor.turn);
-                }
-            }
-            for Prepared { request, grant, key, rest_bytes } in &group {
-                self.position = self.body.len() - rest_bytes;
-                let Some(grant) = grant else {
-                    let refusal = admit(request, self.header, &self.sessions).err();
-                    reply::encode_error(
-                        slice.replies,
-                        request.id,
-                        &refusal.expect("it was refused"),
-                    );
+        let (mut rest, turn) = (&self.body[self.position..], executor.turn);
+        let mut group = [Prepared::default(); PREFETCH_KEYS];
+        let (pending, next) = 'batch: loop {
+            let count = prepare(rest, |session| self.admit(session).ok(), &mut group, turn)?;
+            for prepared in &group[..count] {
+                let Some(grant) = prepared.grant else {
+                    self.refuse(&mut rest, slice.replies);
                     continue;
                 };
-                if let Some((pending, next)) = executor.start(request, grant, *key, slice.replies) {
+                if let Some(unfinished) = executor.start(&mut rest, grant, prepared, slice.replies)
+                {
+                    let (pending, next) = *unfinished;
                     let is_ordered = self.header.kind == Kind::Pipeline;
                     let Some(claim) = (!is_ordered).then(|| slice.reserve_task()).flatten() else {
-                        self.pending = Some(pending);
-                        return Ok(next);
+                        break 'batch (Some(pending), next);
                     };
                     slice.spawn(claim, grant.account(), Work::Request(Some(pending)), next);
-                    if slice.is_spent() && *rest_bytes > 0 {
-                        return Ok(Next::Continue);
+                    if slice.is_spent() {
+                        break;
                     }
-                } else if slice.is_full() && *rest_bytes > 0 {
-                    return Ok(Next::Continue);
+                } else if slice.is_full() {
+                    break;
                 }
             }
-            if !rest.is_empty() && slice.is_spent() {
-                return Ok(Next::Continue);
+            if rest.is_empty() {
+                return Ok(Next::Done);
             }
-        }
-        Ok(Next::Done)
+            if slice.is_spent() {
+                break (None, Next::Continue);
+            }
+        };
+        (self.position, self.pending) = (self.body.len() - rest.len(), pending);
+        Ok(next)
     }
-}
 
-#[inline]
-fn admit<'a>(
-    request: &Request,
-    header: Header,
-    sessions: &'a Sessions,
-) -> Result<&'a Arc<Grant>, Error> {
-    if header.view != View::SINGLE {
-        return Err(Error::new(ErrorKind::StaleView, "this server owns every key, under view 0"));
-    }
-    sessions.grant(request.session)
-}
-
-#[inline]
-fn prepare<'a>(
-    request: Request<'a>,
-    rest: &[u8],
-    header: Header,
-    sessions: &'a Sessions,
-    turn: &Turn,
-) -> Prepared<'a> {
-    let grant = admit(&request, header, sessions).ok();
-    let key = grant.and_then(|grant| {
-        let (table, key) = routing_key(&request.operation)?;
-        let key = grant.tenant.key(table, key).ok()?;
-        grant.tenant.prefetch_bucket(&key, turn);
-        if !matches!(request.operation, Operation::Get { .. } | Operation::Call { .. }) {
-            grant.tenant.prefetch_latch(&key, turn);
+    #[inline]
+    fn admit(&self, session: Session) -> Result<&Arc<Grant>, Error> {
+        if self.header.view != View::SINGLE {
+            return Err(Error::new(
+                ErrorKind::StaleView,
+                "this server owns every key, under view 0",
+            ));
         }
-        Some(key)
-    });
-    Prepared { request, grant, key, rest_bytes: rest.len() }
+        self.sessions.grant(session)
+    }
+
+    /// Answers the request at the front of `rest`, which was not admitted, and takes it off.
+    #[cold]
+    fn refuse(&self, rest: &mut &[u8], out: &mut Vec<u8>) {
+        let request = Request::decode(rest).expect("it was decoded before");
+        let refusal = self.admit(request.session).err().expect("a refusal is for good");
+        reply::encode_error(out, request.id, &refusal);
+    }
 }

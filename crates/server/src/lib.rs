@@ -13,6 +13,7 @@ mod batch;
 mod control;
 mod data_folder;
 mod operation;
+mod prepare;
 mod server;
 mod service;
 mod sessions;

@@ -97,7 +97,8 @@ impl Service for Tenon {
         slice: &mut Slice<Self>,
     ) -> Result<Next, Error> {
         let Local { session, runner, txn } = local;
-        let mut executor = Executor::new(runner, txn, session.turn(), slice.waker);
+        let turn = &session.turn();
+        let mut executor = Executor { turn, runner, txn, waker: slice.waker };
         match work {
             Work::Batch(batch) => batch.run(&mut executor, slice),
             Work::Request(pending) => Ok(executor.resume(pending, slice.replies)),

@@ -20,12 +20,13 @@ const ATTEMPTS_PER_SLICE: usize = 4;
 
 /// Makes attempts until one ends the request, whose reply is then in `out`, or the slice.
 pub fn transact(
-    request: &Request,
+    mut encoded: &[u8],
     tenant: &Tenant,
     txn: &mut Txn,
     (turn, waker): (&Turn, &Waker),
     out: &mut Vec<u8>,
 ) -> Next {
+    let request = Request::decode(&mut encoded).expect("it was decoded before");
     let start = out.len();
     for _ in 0..ATTEMPTS_PER_SLICE {
         if txn.begin(tenant, waker).is_pending() {
@@ -125,8 +126,8 @@ impl Attempt<'_> {
         self.out.start(tag::LIST, keys.count());
         while !keys.as_bytes().is_empty() {
             let group = keys.by_ref().take(PREFETCH_KEYS).map(|key| self.key(table, key));
-            let group: ArrayVec<_, PREFETCH_KEYS> = group.collect::<Result<_, _>>()?;
-            self.tenant.prefetch(&group, self.turn);
+            let mut group: ArrayVec<_, PREFETCH_KEYS> = group.collect::<Result<_, _>>()?;
+            self.tenant.prefetch(&mut group, false, self.turn);
             for key in &group {
                 let used = self.out.len() - start + self.txn.memory_bytes();
                 let seen = self.txn.get(self.tenant, key, self.turn);
@@ -222,8 +223,7 @@ pub fn store_expiry(expiry: Expiry) -> tenon_store::Expiry {
     }
 }
 
-#[inline]
-pub fn encode_bytes(out: &mut Vec<u8>, bytes: Option<&[u8]>) {
+fn encode_bytes(out: &mut Vec<u8>, bytes: Option<&[u8]>) {
     match bytes {
         Some(bytes) => out.string(tag::BYTES, bytes),
         None => out.scalar(tag::NONE, []),

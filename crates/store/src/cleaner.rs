@@ -6,7 +6,10 @@
 
 use std::sync::Arc;
 
+use arrayvec::ArrayVec;
+
 use crate::heap::{Entry, Lane, Record, Segment, Stream, Urgency};
+use crate::memory::Burst;
 use crate::space::Space;
 use crate::store::Core;
 use crate::tenant::PREFETCH_KEYS;
@@ -139,7 +142,7 @@ impl Core {
         turn: &Turn,
     ) -> Result<u64> {
         let mut spaces: Vec<Arc<Space>> = Vec::new();
-        let mut group = Vec::with_capacity(PREFETCH_KEYS);
+        let (mut group, mut burst) = (ArrayVec::<_, PREFETCH_KEYS>::new(), Burst::default());
         let mut work = 0;
         while work < PREFETCH_KEYS as u64
             && let Some((record, entry)) = self.heap.next_record(segment, offset, turn)
@@ -153,11 +156,12 @@ impl Core {
             if let Some(space) = space.filter(|_| record.version() != Version::ABSENT) {
                 let hash = space.key(record.table(), record.key()).hash;
                 let page = space.index.page(hash, turn);
-                page.prefetch(hash);
-                page.prefetch_latch();
+                page.prefetch(hash, &mut burst);
+                page.prefetch_latch(&mut burst);
                 group.push((spaces.len() - 1, hash, record, entry));
             }
         }
+        burst.issue();
         let now_ms = self.clock.now_ms();
         for (space, hash, record, entry) in group {
             if self.rescue(lane, &spaces[space], hash, (record, entry), now_ms, turn)? {

@@ -101,7 +101,8 @@ impl Actor {
 
     fn read<T>(&self, key: u8, look: impl FnOnce(crate::heap::Record, &Turn) -> T) -> Option<T> {
         let (turn, key) = (self.session.turn(), [key]);
-        let key = self.store.key(Table::DEFAULT, &key).unwrap();
+        let mut key = self.store.key(Table::DEFAULT, &key).unwrap();
+        self.store.prefetch(std::slice::from_mut(&mut key), false, &turn);
         self.store.read(&key, &turn).unwrap().map(|record| look(record, &turn))
     }
 
@@ -160,6 +161,26 @@ fn a_reader_never_misses_a_key_while_pages_split() {
             (10..22).chain(30..40).for_each(|key| assert_eq!(it.get(key), Some(key)));
             assert_eq!(it.store.usage().records, 26);
         },
+    );
+}
+
+#[test]
+fn a_hint_into_a_replaced_page_hides_no_later_write() {
+    explore(
+        |it| (0..8).for_each(|key| it.put(key, 0)),
+        &[
+            |it| (10..22).for_each(|key| it.put(key, key)),
+            |it| {
+                let (turn, bytes) = (it.session.turn(), [0]);
+                let mut key = it.store.key(Table::DEFAULT, &bytes).unwrap();
+                for value in 1..8 {
+                    it.store.prefetch(std::slice::from_mut(&mut key), false, &turn);
+                    it.put(0, value);
+                    assert_eq!(it.store.read(&key, &turn).unwrap().unwrap().value(), [value]);
+                }
+            },
+        ],
+        nothing,
     );
 }
 

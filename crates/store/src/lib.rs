@@ -30,6 +30,7 @@ mod index;
 mod interleavings;
 mod memory;
 mod names;
+mod published;
 mod reservation;
 mod scan;
 mod space;
@@ -56,7 +57,9 @@ pub mod engine {
     pub use crate::embedded::block_on;
     pub use crate::error::Abort;
     pub use crate::heap::Record;
+    pub use crate::memory::Burst;
     pub use crate::names::NEVER;
+    pub use crate::published::Published;
     pub use crate::space::Key;
     pub use crate::tenant::PREFETCH_KEYS;
     pub use crate::turn::{Session, Turn, with_turn};

@@ -45,7 +45,7 @@ impl TenantId {
 /// Rises with each write to a key, also across a delete. Versions of different keys may be equal.
 ///
 /// The high 44 bits are the commit epoch, and the low 20 a sequence within it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Version(pub u64);
 
 impl Version {

@@ -5,7 +5,9 @@
 
 use crate::heap::Record;
 use crate::index::{self, Latched};
+use crate::memory::Burst;
 use crate::sync::Backoff;
+use crate::tenant::PREFETCH_KEYS;
 use crate::turn::Turn;
 use crate::{Cursor, Result, Table, Tenant};
 
@@ -32,7 +34,14 @@ impl Tenant {
         let heap = &self.core.heap;
         let (mut records, mut bytes, mut last_hash) = (Vec::new(), 0, 0);
         for (at, &(hash, entry)) in entries.iter().enumerate() {
-            entries.get(at + 8).into_iter().for_each(|(_, ahead)| heap.prefetch(*ahead));
+            if at % PREFETCH_KEYS == 0 {
+                let mut burst = Burst::default();
+                entries[at..]
+                    .iter()
+                    .take(PREFETCH_KEYS)
+                    .for_each(|(_, it)| heap.place(*it).prefetch(&mut burst));
+                burst.issue();
+            }
             let is_full = records.len() >= limit || bytes + entry.live_bytes() > limit_bytes;
             if is_full && !records.is_empty() && hash != last_hash {
                 end = Some(hash);

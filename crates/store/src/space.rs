@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use crossbeam_utils::CachePadded;
-use rapidhash::v3::{RapidSecrets, rapidhash_v3_micro_inline};
+use rapidhash::v3::{RapidSecrets, rapidhash_v3_inline};
 
-use crate::heap::{Entry, Heap, Record};
-use crate::index::{self, Arena, Index, Page, Slot};
+use crate::heap::{Entry, Heap, Place, Record};
+use crate::index::{self, Arena, Hint, Index, Page, Slot};
 use crate::names::NEVER;
 use crate::reservation::Reservations;
 use crate::sync::{AtomicU32, AtomicU64, Relaxed, SeqCst};
@@ -19,12 +19,44 @@ pub struct Key<'k> {
     pub(crate) hash: u32,
     pub(crate) table: Table,
     pub(crate) bytes: &'k [u8],
+    /// Where a prefetch found what is probably its entry.
+    pub(crate) hint: Hint,
+    /// Where that entry led.
+    pub(crate) place: Option<Place<'k>>,
+}
+
+impl Key<'_> {
+    /// The key's table.
+    #[inline]
+    pub fn table(&self) -> Table {
+        self.table
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_of(&self, record: &Record) -> bool {
+        record.table() == self.table && is_equal(record.key(), self.bytes)
+    }
+}
+
+/// Compares keys of the commonest lengths with no call and no loop.
+#[inline(always)]
+fn is_equal(a: &[u8], b: &[u8]) -> bool {
+    #[inline(always)]
+    fn ends<const N: usize>(a: &[u8], b: &[u8]) -> bool {
+        (a.first_chunk::<N>() == b.first_chunk()) & (a.last_chunk::<N>() == b.last_chunk())
+    }
+    match a.len() {
+        len if len != b.len() => false,
+        8..=16 => ends::<8>(a, b),
+        17..=32 => ends::<16>(a, b),
+        _ => a == b,
+    }
 }
 
 impl PartialEq for Key<'_> {
     #[inline]
     fn eq(&self, other: &Self) -> bool {
-        self.hash == other.hash && self.table == other.table && self.bytes == other.bytes
+        self.hash == other.hash && self.table == other.table && is_equal(self.bytes, other.bytes)
     }
 }
 
@@ -68,21 +100,18 @@ impl Space {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn key<'k>(&self, table: Table, bytes: &'k [u8]) -> Key<'k> {
-        let seed =
-            self.secrets.seed ^ u64::from(table.number()).wrapping_mul(0x9E37_79B9_7F4A_7C15);
-        let secrets = RapidSecrets { seed, secrets: self.secrets.secrets };
-        let hash = index::skew(rapidhash_v3_micro_inline::<true, false>(bytes, &secrets));
-        Key { hash, table, bytes }
+        let hash = rapidhash_v3_inline::<true, true, false>(bytes, &self.secrets);
+        let hash = hash ^ u64::from(table.number()).wrapping_mul(0x9E37_79B9_7F4A_7C15);
+        Key { hash: index::skew(hash), table, bytes, hint: Hint::default(), place: None }
     }
 
     #[inline]
     pub fn find<'t>(heap: &'t Heap, page: Page<'t>, key: &Key) -> Option<Found<'t>> {
         page.find(key.hash, |slot, entry| {
             let record = heap.record(entry);
-            let is_same = record.table() == key.table && record.key() == key.bytes;
-            is_same.then_some(Found { slot, entry, record })
+            key.is_of(&record).then_some(Found { slot, entry, record })
         })
     }
 

@@ -196,8 +196,7 @@ impl Store {
     /// is only needed to shrink a store that has gone quiet.
     pub fn clean(&self) {
         _ = (0..self.core.most_steps()).all(|_| with_turn(|turn| self.clean_step(turn)));
-        // Memory is freed two rounds of turns after it was retired.
-        (0..3).for_each(|_| with_turn(Turn::collect));
+        Turn::collect_all();
     }
 
     /// Does about 50 µs of [`clean`](Self::clean), and returns whether there is more to do.

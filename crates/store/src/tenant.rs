@@ -3,13 +3,15 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::heap::Record;
+use crate::heap::{Entry, Record};
+use crate::index::Hint;
+use crate::memory::Burst;
 use crate::names::NEVER;
 use crate::space::{Key, Space};
 use crate::store::Core;
 use crate::sync::Backoff;
 use crate::turn::Turn;
-use crate::{Error, MAX_KEY_BYTES, ReadBuf, Result, Table, TenantId};
+use crate::{Error, MAX_KEY_BYTES, ReadBuf, Result, Table, TenantId, Version};
 
 /// How many keys to prefetch together: enough to hide memory's latency, and few enough that their
 /// records are still in the first cache when they are used.
@@ -31,6 +33,14 @@ pub struct Usage {
     pub records: u64,
     /// The bytes that they take in the heap.
     pub stored_bytes: u64,
+}
+
+/// A key's newest committed record, which may be a tombstone or expired.
+#[derive(Clone, Copy)]
+pub(crate) struct Newest<'t> {
+    pub record: Record<'t>,
+    pub entry: Entry<'t>,
+    pub hint: Hint,
 }
 
 impl Tenant {
@@ -55,7 +65,7 @@ impl Tenant {
 /// every record, and then read.
 impl Tenant {
     /// Checks and hashes a key.
-    #[inline]
+    #[inline(always)]
     pub fn key<'k>(&self, table: Table, key: &'k [u8]) -> Result<Key<'k>> {
         if key.len() > MAX_KEY_BYTES {
             return Err(Error::KeyTooLong(key.len()));
@@ -63,56 +73,61 @@ impl Tenant {
         Ok(self.space.key(table, key))
     }
 
-    /// Starts loading the key's part of the index.
-    #[inline]
-    pub fn prefetch_bucket(&self, key: &Key, turn: &Turn) {
-        self.space.index.page(key.hash, turn).prefetch(key.hash);
-    }
-
-    /// Starts loading what a write to the key needs besides.
-    #[inline]
-    pub fn prefetch_latch(&self, key: &Key, turn: &Turn) {
-        self.space.index.page(key.hash, turn).prefetch_latch();
-    }
-
-    /// Starts loading the key's record.
-    #[inline]
-    pub fn prefetch_record(&self, key: &Key, turn: &Turn) {
+    /// Adds the key's part of the index to `burst`, with what a write needs besides if it `writes`.
+    #[inline(always)]
+    pub fn prefetch_bucket(&self, key: &Key, writes: bool, turn: &Turn, burst: &mut Burst) {
         let page = self.space.index.page(key.hash, turn);
-        if let Some(entry) = page.find(key.hash, |_, entry| Some(entry)) {
-            self.core.heap.prefetch(entry);
+        page.prefetch(key.hash, burst);
+        if writes {
+            page.prefetch_latch(burst);
         }
     }
 
-    /// Overlaps the cache misses of reading up to [`PREFETCH_KEYS`] keys.
+    /// Adds the key's record to `burst`, and notes in the key where its entry is.
+    #[inline(always)]
+    pub fn prefetch_record<'t>(&'t self, key: &mut Key<'t>, turn: &'t Turn, burst: &mut Burst) {
+        if let Some((entry, hint)) = self.space.index.find(key.hash, turn, Some) {
+            let place = self.core.heap.place(entry.with_lock(false));
+            place.prefetch(burst);
+            (key.hint, key.place) = (hint, Some(place));
+        }
+    }
+
+    /// Overlaps the cache misses of reading, or writing, up to [`PREFETCH_KEYS`] keys.
     #[inline]
-    pub fn prefetch(&self, keys: &[Key], turn: &Turn) {
-        keys.iter().for_each(|key| self.prefetch_bucket(key, turn));
-        keys.iter().for_each(|key| self.prefetch_record(key, turn));
+    pub fn prefetch<'t>(&'t self, keys: &mut [Key<'t>], writes: bool, turn: &'t Turn) {
+        let mut burst = Burst::default();
+        keys.iter().for_each(|key| self.prefetch_bucket(key, writes, turn, &mut burst));
+        burst.issue();
+        keys.iter_mut().for_each(|key| self.prefetch_record(key, turn, &mut burst));
+        burst.issue();
     }
 
     /// Reads a record with no lock and no copy.
-    #[inline]
+    #[inline(always)]
     pub fn read<'t>(&'t self, key: &Key, turn: &'t Turn) -> Result<Option<Record<'t>>> {
         match self.newest(key, || self.now_ms(), turn) {
-            Some((record, true)) => Ok(Some(record)),
+            Some((newest, true)) => Ok(Some(newest.record)),
             _ => self.space.check_not_removed().map(|()| None),
         }
     }
 
-    /// The key's newest committed record, and whether it is present: no tombstone, nor expired.
-    #[inline]
+    /// The key's newest record, and whether it is present: no tombstone, nor expired.
+    #[inline(always)]
     pub(crate) fn newest<'t>(
         &'t self,
         key: &Key,
         mut now_ms: impl FnMut() -> u64,
         turn: &'t Turn,
-    ) -> Option<(Record<'t>, bool)> {
+    ) -> Option<(Newest<'t>, bool)> {
         loop {
-            let record = self.committed(key, turn)?;
-            let is_present = record.is_present(&mut now_ms);
-            if is_present || record.expires_at_ms() == NEVER || self.is_settled(key, record, turn) {
-                return Some((record, is_present));
+            let newest = self.committed(key, turn)?;
+            let is_present = newest.record.is_present(&mut now_ms);
+            if is_present
+                || newest.record.expires_at_ms() == NEVER
+                || self.is_settled(key, newest.record.version(), turn)
+            {
+                return Some((newest, is_present));
             }
         }
     }
@@ -120,18 +135,35 @@ impl Tenant {
     /// Whether a record that was found expired is still the newest. A writer may have renewed it
     /// just in time, after it was read and before the clock was.
     #[cold]
-    fn is_settled(&self, key: &Key, expired: Record, turn: &Turn) -> bool {
+    fn is_settled(&self, key: &Key, expired: Version, turn: &Turn) -> bool {
         drop(self.space.index.latch(key.hash, turn));
-        self.committed(key, turn).is_some_and(|newest| newest.version() == expired.version())
+        self.committed(key, turn).is_some_and(|newest| newest.record.version() == expired)
+    }
+
+    #[inline(always)]
+    fn committed<'t>(&'t self, key: &Key, turn: &'t Turn) -> Option<Newest<'t>> {
+        // The record's address comes from the key, so reading it need not wait for this check.
+        if let Some(place) = key.place
+            && let Some(place) =
+                self.space.index.follow(key.hint, turn).and_then(|it| place.renew(it))
+            && key.is_of(&place.record())
+        {
+            return Some(Newest { record: place.record(), entry: place.entry, hint: key.hint });
+        }
+        self.search(key, turn)
     }
 
     #[inline]
-    fn committed<'t>(&'t self, key: &Key, turn: &'t Turn) -> Option<Record<'t>> {
+    fn search<'t>(&'t self, key: &Key, turn: &'t Turn) -> Option<Newest<'t>> {
+        let (heap, index) = (&self.core.heap, &self.space.index);
         let backoff = Backoff::default();
         loop {
-            let found = Space::find(&self.core.heap, self.space.index.page(key.hash, turn), key)?;
-            if !found.entry.is_locked() {
-                return Some(found.record);
+            let ((record, entry), hint) = index.find(key.hash, turn, |entry| {
+                let record = heap.record(entry);
+                key.is_of(&record).then_some((record, entry))
+            })?;
+            if !entry.is_locked() {
+                return Some(Newest { record, entry, hint });
             }
             // Its writer may have installed other keys already, so the old record would be stale.
             backoff.wait();

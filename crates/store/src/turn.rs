@@ -59,6 +59,11 @@ impl Turn {
     pub(crate) fn collect(&self) {
         self.guard.flush();
     }
+
+    /// Runs all of that work which no other thread's turn holds back. It is due two rounds on.
+    pub(crate) fn collect_all() {
+        (0..3).for_each(|_| with_turn(Self::collect));
+    }
 }
 
 /// Runs `work` in a turn of this thread's own session.

@@ -1,5 +1,7 @@
 //! Many keys at once, with their cache misses overlapped.
 
+use arrayvec::ArrayVec;
+
 use crate::heap::Record;
 use crate::space::Key;
 use crate::tenant::PREFETCH_KEYS;
@@ -15,14 +17,13 @@ pub fn with_prefetched<K: AsRef<[u8]>>(
     keys: &[K],
     mut each: impl FnMut(&Key, &Turn) -> Result<()>,
 ) -> Result<()> {
-    let mut group = [tenant.key(table, &[])?; PREFETCH_KEYS];
     keys.chunks(PREFETCH_KEYS).try_for_each(|keys| {
-        let group = &mut group[..keys.len()];
-        for (place, key) in group.iter_mut().zip(keys) {
-            *place = tenant.key(table, key.as_ref())?;
-        }
         with_turn(|turn| {
-            tenant.prefetch(group, turn);
+            let mut group = ArrayVec::<_, PREFETCH_KEYS>::new();
+            for key in keys {
+                group.push(tenant.key(table, key.as_ref())?);
+            }
+            tenant.prefetch(&mut group, false, turn);
             group.iter().try_for_each(|key| each(key, turn))
         })
     })

@@ -14,7 +14,7 @@ pub const UNIT_BYTES: usize = 16 << 10;
 
 /// Freed memory kept for the next segments, which then need no page faults: this much, or a 32nd
 /// of the heap. Unit tests keep none, so that a record freed too early turns to zeros.
-const SPARE_BYTES: usize = if cfg!(test) { 0 } else { 4 * SEGMENT_BYTES };
+const SPARE_BYTES: usize = if cfg!(test) { 1 } else { 4 * SEGMENT_BYTES };
 
 pub struct Frames {
     memory: Arc<Mapping>,

@@ -20,20 +20,17 @@ use frames::Frames;
 pub use lane::{Lane, Stream};
 use pin::PinCounts;
 pub use pin::{Pin, ReadBuf};
-pub use record::{Draft, Record};
+pub use record::{Draft, Place, Record};
 pub use segment::{SEGMENT_BYTES, Segment, SegmentId};
 pub use victims::Urgency;
 use victims::Victims;
 
-use crate::memory::{LINE_BYTES, Mapping, Words, prefetch};
-use crate::sync::{AtomicU32, AtomicU64, Mutex, MutexGuard, Relaxed};
+use crate::memory::{Mapping, Words};
+use crate::sync::{AtomicU32, AtomicU64, Mutex, MutexGuard, Relaxed, SeqCst};
 use crate::turn::Turn;
 use crate::{Error, Result};
 
 const SEGMENT_IDS: usize = 1 << entry::SEGMENT_BITS;
-
-/// How much of a record a prefetch loads. The processor follows a longer copy by itself.
-const PREFETCH_BYTES: usize = 4 * LINE_BYTES;
 
 pub struct Heap {
     memory: Arc<Mapping>,
@@ -43,6 +40,7 @@ pub struct Heap {
     live_bytes: Words<AtomicU64>,
     /// The memory of all segments but those that only wait for turns to end.
     used_bytes: CachePadded<AtomicU64>,
+    freed_segments: CachePadded<AtomicU64>,
     lanes: Box<[CachePadded<Mutex<Lane>>]>,
     /// One for each lane, so that readers on different cores share no counter.
     pins: Box<[Arc<PinCounts>]>,
@@ -60,6 +58,7 @@ impl Heap {
             starts: Words::reserve(SEGMENT_IDS)?,
             live_bytes: Words::reserve(SEGMENT_IDS)?,
             used_bytes: CachePadded::default(),
+            freed_segments: CachePadded::default(),
             lanes: (0..lanes).map(|_| CachePadded::default()).collect(),
             pins: (0..lanes).map(|_| PinCounts::new(memory.clone())).collect::<Result<_>>()?,
             memory,
@@ -73,11 +72,25 @@ impl Heap {
         self.used_bytes.load(Relaxed)
     }
 
+    /// While this stays the same, no entry comes to mean another record.
     #[inline]
+    pub fn freed_segments(&self) -> u64 {
+        self.freed_segments.load(SeqCst)
+    }
+
+    #[inline(always)]
     pub fn record<'t>(&'t self, entry: Entry<'t>) -> Record<'t> {
+        self.place(entry).record()
+    }
+
+    /// Finds a record's address, and does not touch it.
+    #[inline(always)]
+    pub fn place<'t>(&'t self, entry: Entry<'t>) -> Place<'t> {
+        let start =
+            self.starts[entry.segment().index()].load(Relaxed) as usize * frames::UNIT_BYTES;
         // SAFETY: an entry is made only for a written record, and no segment is reused while a
         // turn that could have seen one of its entries is open.
-        unsafe { Record::at(self.address(entry.segment(), entry.offset()), entry.segment()) }
+        unsafe { Place::new(self.memory.pointer(start + entry.offset()), entry) }
     }
 
     /// The record at `offset` of a sealed segment, and the entry that an index has if it is live.
@@ -96,16 +109,6 @@ impl Heap {
             *offset += draft.size();
             (record, entry)
         })
-    }
-
-    #[inline]
-    pub fn prefetch(&self, entry: Entry) {
-        let start = self.address(entry.segment(), entry.offset());
-        let last = (entry.live_bytes() as usize).clamp(LINE_BYTES, PREFETCH_BYTES) - 1;
-        // No loop that ends by alignment: its branch could not be predicted.
-        for offset in (0..=PREFETCH_BYTES).step_by(LINE_BYTES) {
-            prefetch(start.wrapping_add(offset.min(last)));
-        }
     }
 
     /// Notes that no index refers to this record.
@@ -178,6 +181,7 @@ impl Heap {
         if self.pins.iter().any(|counts| counts.is_pinned(segment.id)) {
             return self.pinned.lock().push(segment);
         }
+        self.freed_segments.fetch_add(1, SeqCst);
         let used_bytes = self.used_bytes.fetch_sub(segment.frame.len() as u64, Relaxed);
         // SAFETY: neither a turn nor a pin refers into it.
         unsafe { self.frames.lock().free(segment.id, segment.frame, used_bytes as usize) };
@@ -211,12 +215,6 @@ impl Heap {
     fn seal(&self, segment: Segment) {
         self.live_bytes[segment.id.index()].fetch_add(segment.appended_live_bytes, Relaxed);
         self.victims.lock().add(segment);
-    }
-
-    #[inline]
-    fn address(&self, segment: SegmentId, offset: usize) -> *mut u8 {
-        let start = self.starts[segment.index()].load(Relaxed) as usize * frames::UNIT_BYTES;
-        self.memory.pointer(start + offset)
     }
 
     #[inline]

@@ -16,7 +16,8 @@
 use std::marker::PhantomData;
 use std::ptr::{self, NonNull};
 
-use super::SegmentId;
+use super::{Entry, SegmentId};
+use crate::memory::Burst;
 use crate::names::NEVER;
 use crate::sync::{AtomicU64, Relaxed};
 use crate::{Table, TenantId, Version};
@@ -97,6 +98,42 @@ fn key_offset(shape: u32) -> usize {
     HEADER_BYTES + wide + if shape & HAS_EXPIRY == 0 { 0 } else { EXPIRY_BYTES }
 }
 
+/// Where a record lies, for as long as the turn that found its entry.
+#[derive(Clone, Copy, Debug)]
+pub struct Place<'t> {
+    start: NonNull<u8>,
+    pub entry: Entry<'t>,
+}
+
+impl<'t> Place<'t> {
+    /// # Safety
+    /// [`Draft::write`] wrote the record of `entry` at `start`, and it stays there for `'t`.
+    #[inline(always)]
+    pub(super) unsafe fn new(start: *mut u8, entry: Entry<'t>) -> Self {
+        // SAFETY: the caller's promise.
+        Self { start: unsafe { NonNull::new_unchecked(start) }, entry }
+    }
+
+    /// The same place for the turn of `entry`, if that is the same entry of the same heap.
+    #[inline(always)]
+    pub fn renew(self, entry: Entry<'_>) -> Option<Place<'_>> {
+        let own = Entry::from_word(self.entry.word()).filter(|own| *own == entry);
+        own.map(|entry| Place { start: self.start, entry })
+    }
+
+    #[inline(always)]
+    pub fn prefetch(self, burst: &mut Burst) {
+        burst.add_record(self.start.as_ptr(), self.entry.live_bytes() as usize);
+    }
+
+    #[inline(always)]
+    pub fn record(self) -> Record<'t> {
+        // SAFETY: promised to `new`.
+        let shape = unsafe { self.start.add(12).cast::<u32>().read() };
+        Record { start: self.start, shape, segment: self.entry.segment(), turn: PhantomData }
+    }
+}
+
 /// A record in place, for as long as the turn that found it.
 #[derive(Clone, Copy)]
 pub struct Record<'t> {
@@ -112,17 +149,6 @@ unsafe impl Send for Record<'_> {}
 unsafe impl Sync for Record<'_> {}
 
 impl<'t> Record<'t> {
-    /// # Safety
-    /// [`Draft::write`] wrote a record at `start`, in `segment`, and it stays there for `'t`.
-    #[inline]
-    pub(super) unsafe fn at(start: *mut u8, segment: SegmentId) -> Self {
-        // SAFETY: the caller's promise.
-        unsafe {
-            let shape = start.add(12).cast::<u32>().read();
-            Self { start: NonNull::new_unchecked(start), shape, segment, turn: PhantomData }
-        }
-    }
-
     /// # Safety
     /// The record stays in place for as long as the result is used.
     #[inline]

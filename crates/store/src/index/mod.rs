@@ -14,6 +14,7 @@ use std::sync::Arc;
 pub use arena::Arena;
 pub use page::{Latched, Page, Slot};
 
+use crate::heap::Entry;
 use crate::sync::{Acquire, AtomicU32, AtomicU64, Backoff, Mutex, Relaxed, Release};
 use crate::turn::Turn;
 use crate::{Error, Result};
@@ -40,16 +41,22 @@ struct Root {
     /// The directory has 2 to this power of slots.
     depth: u8,
     bucket_bits: u8,
+    /// Counts the pages that have been replaced. Its low 22 bits are kept.
+    generation: u32,
 }
 
 impl Root {
     #[inline]
     fn from_word(word: u64) -> Self {
-        Self { directory: word as u32, depth: (word >> 32) as u8, bucket_bits: (word >> 40) as u8 }
+        let shape = (word >> 32) as u32;
+        let (depth, bucket_bits) = (shape as u8 & 0x3F, (shape >> 6) as u8 & 0xF);
+        Self { directory: word as u32, depth, bucket_bits, generation: shape >> 10 }
     }
 
     fn word(self) -> u64 {
-        u64::from(self.directory) | u64::from(self.depth) << 32 | u64::from(self.bucket_bits) << 40
+        let shape =
+            u32::from(self.depth) | u32::from(self.bucket_bits) << 6 | self.generation << 10;
+        u64::from(self.directory) | u64::from(shape) << 32
     }
 
     #[inline]
@@ -68,9 +75,21 @@ impl Root {
     }
 }
 
+/// Where an entry was found, so that it can be looked at again with no search. It holds until any
+/// page of its index is replaced. The default is no hint.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Hint {
+    /// The root at that time, mixed with the index's salt.
+    stamp: u64,
+    /// The entry's position among the arena's 64-bit words.
+    word: usize,
+}
+
 pub struct Index {
     arena: Arc<Arena>,
     root: AtomicU64,
+    /// Keeps one index from following another's hint.
+    salt: u64,
     /// Counts the pages. Its holder alone changes the root and the directory.
     pages: Mutex<usize>,
 }
@@ -80,14 +99,40 @@ impl Index {
         let [directory, page] = arena.allocate([1, 2])?;
         Page::format(&arena.lines[page.clone()], 0);
         arena.u32s(directory.start)[0].store(page.start as u32, Relaxed);
-        let root = Root { directory: directory.start as u32, depth: 0, bucket_bits: 0 };
-        Ok(Self { arena, root: AtomicU64::new(root.word()), pages: Mutex::new(1) })
+        let root =
+            Root { directory: directory.start as u32, depth: 0, bucket_bits: 0, generation: 0 };
+        static INDEXES: AtomicU64 = AtomicU64::new(1);
+        let salt = INDEXES.fetch_add(1, Relaxed).wrapping_mul(0x9E37_79B9_7F4A_7C15);
+        Ok(Self { arena, root: AtomicU64::new(root.word()), salt, pages: Mutex::new(1) })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn page<'t>(&'t self, hash: u32, _: &'t Turn) -> Page<'t> {
         let root = self.root();
         Page::new(&self.arena.lines[self.lines_at(root, root.slot_of(hash))])
+    }
+
+    /// As [`Page::find`], with a hint to what it finds.
+    #[inline(always)]
+    pub fn find<'t, T>(
+        &'t self,
+        hash: u32,
+        _: &'t Turn,
+        mut accept: impl FnMut(Entry<'t>) -> Option<T>,
+    ) -> Option<(T, Hint)> {
+        let word = self.root.load(Acquire);
+        let root = Root::from_word(word);
+        let lines = self.lines_at(root, root.slot_of(hash));
+        let page = Page::new(&self.arena.lines[lines.clone()]);
+        let (found, slot) = page.find(hash, |slot, entry| Some((accept(entry)?, slot)))?;
+        Some((found, Hint { stamp: word ^ self.salt, word: slot.word_in_arena(lines.start) }))
+    }
+
+    /// What the hinted slot holds now, which may be another key's entry, if the hint still holds.
+    #[inline(always)]
+    pub fn follow<'t>(&'t self, hint: Hint, _: &'t Turn) -> Option<Entry<'t>> {
+        let word = self.arena.lines.as_u64s().get(hint.word)?.load(Acquire);
+        Entry::from_word(word).filter(|_| self.root.load(Acquire) ^ self.salt == hint.stamp)
     }
 
     #[inline]
@@ -111,12 +156,13 @@ impl Index {
         let mut new = Root {
             depth: old.depth.max(depth as u8),
             bucket_bits: old.bucket_bits + u8::from(!splits),
+            generation: old.generation + 1,
             ..old
         };
         if depth > u32::BITS || 1 << new.depth > *pages * SLOTS_PER_PAGE {
             return Err(Error::Full);
         }
-        let reshaped = new.word() != old.word();
+        let reshaped = (new.depth, new.bucket_bits) != (old.depth, old.bucket_bits);
         let [low, high, directory] = self.arena.allocate([
             new.page_lines(),
             if splits { new.page_lines() } else { 0 },
@@ -128,8 +174,6 @@ impl Index {
         let format = |lines: &Range<usize>| Page::format(&self.arena.lines[lines.clone()], depth);
         let mut filled: Vec<_> = halves.iter().map(format).collect();
         full.entries().for_each(|(_, hash, entry)| filled[half_of(hash)].insert(hash, entry));
-        drop(filled);
-
         let replaced = self.lines_at(old, old.slot_of(hash));
         if reshaped {
             new.directory = directory.start as u32;
@@ -145,7 +189,8 @@ impl Index {
         }
         self.root.store(new.word(), Release);
         *pages += usize::from(splits);
-        drop(pages);
+        // The new pages open to writers only now that every hint into the old one has lapsed.
+        drop((filled, pages));
 
         full.freeze();
         self.arena.retire(replaced, turn);

@@ -7,9 +7,11 @@
 //! An entry lies in the bucket that the low bits of its hash name or, if that was full, in the next
 //! with room. It never moves within a page, so a reader cannot miss it. Writers take the latch.
 
+use std::mem::offset_of;
+
 use super::arena::{Line, SLOTS};
 use crate::heap::Entry;
-use crate::memory::prefetch;
+use crate::memory::Burst;
 use crate::sync::{Acquire, AtomicU32, Relaxed, Release};
 
 /// A page is full at this share of its slots, in percent. Beyond it, probes get long.
@@ -23,6 +25,15 @@ const LATCHED: u32 = 1;
 pub struct Slot {
     bucket: usize,
     position: usize,
+}
+
+impl Slot {
+    /// Its entry's position among the arena's 64-bit words, in the page that starts at `first_line`.
+    #[inline]
+    pub fn word_in_arena(self, first_line: usize) -> usize {
+        ((first_line + 1 + self.bucket) * size_of::<Line>() + offset_of!(Line, words)) / 8
+            + self.position
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -47,6 +58,7 @@ impl<'t> Page<'t> {
         }
         let page = Self::new(lines);
         page.depth_word().store(depth, Relaxed);
+        page.latch_word().store(LATCHED, Relaxed);
         Latched(page)
     }
 
@@ -56,17 +68,17 @@ impl<'t> Page<'t> {
     }
 
     #[inline]
-    pub fn prefetch(&self, hash: u32) {
-        prefetch(self.buckets.as_ptr().wrapping_add(self.home(hash)));
+    pub fn prefetch(&self, hash: u32, burst: &mut Burst) {
+        burst.add_line(self.buckets.as_ptr().wrapping_add(self.home(hash)));
     }
 
     #[inline]
-    pub fn prefetch_latch(&self) {
-        prefetch(self.header);
+    pub fn prefetch_latch(&self, burst: &mut Burst) {
+        burst.add_line(self.header);
     }
 
     /// Offers each entry with this hash to `accept`, until that gives something.
-    #[inline]
+    #[inline(always)]
     pub fn find<T>(
         &self,
         hash: u32,

@@ -17,20 +17,27 @@ pub struct Mapping {
     map: MmapRaw,
     /// The bytes skipped to reach alignment.
     skipped: usize,
+    start: *mut u8,
     len: usize,
 }
+
+// SAFETY: `start` is only a shortcut into `map`, which is `Send`.
+unsafe impl Send for Mapping {}
+// SAFETY: as above, and `map` is `Sync`.
+unsafe impl Sync for Mapping {}
 
 impl Mapping {
     pub fn reserve(len: usize) -> Result<Self> {
         let map = MmapOptions::new().len(len + HUGE_PAGE_BYTES).no_reserve_swap().map_anon();
         let map = MmapRaw::from(map.map_err(|cause| Error::AddressSpace(cause.kind()))?);
-        Ok(Self { skipped: map.as_ptr().align_offset(HUGE_PAGE_BYTES), map, len })
+        let skipped = map.as_ptr().align_offset(HUGE_PAGE_BYTES);
+        Ok(Self { start: map.as_mut_ptr().wrapping_add(skipped), skipped, map, len })
     }
 
     /// The address at `offset`, which the caller must keep inside the mapping to use it.
     #[inline]
     pub fn pointer(&self, offset: usize) -> *mut u8 {
-        self.map.as_mut_ptr().wrapping_add(self.skipped + offset)
+        self.start.wrapping_add(offset)
     }
 
     pub fn prefer_huge_pages(&self, range: Range<usize>) {
@@ -84,6 +91,12 @@ impl<T: Shared> Words<T> {
     /// The same memory, as words of 32 bits.
     #[inline]
     pub fn as_u32s(&self) -> &[AtomicU32] {
+        self.view()
+    }
+
+    /// The same memory, as words of 64 bits.
+    #[inline]
+    pub fn as_u64s(&self) -> &[AtomicU64] {
         self.view()
     }
 

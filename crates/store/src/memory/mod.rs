@@ -1,7 +1,10 @@
 //! Raw memory: large mappings, and the allocator that divides them.
 
+mod burst;
 mod mapping;
 mod ranges;
 
-pub use mapping::{HUGE_PAGE_BYTES, LINE_BYTES, Mapping, Shared, Words, machine_bytes, prefetch};
+pub use burst::Burst;
+use mapping::prefetch;
+pub use mapping::{HUGE_PAGE_BYTES, LINE_BYTES, Mapping, Shared, Words, machine_bytes};
 pub use ranges::Ranges;

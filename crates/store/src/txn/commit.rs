@@ -6,6 +6,8 @@
 
 use std::sync::atomic::fence;
 
+use arrayvec::ArrayVec;
+
 use crate::heap::{Draft, Entry, Lane, Record, SEGMENT_BYTES, Stream};
 use crate::index::Latched;
 use crate::names::NEVER;
@@ -240,8 +242,7 @@ impl<'t> Commit<'t> {
     }
 
     fn prefetch(&self, changes: &[Change]) {
-        let keys = || changes.iter().take(PREFETCH_KEYS).map(|change| &change.key);
-        keys().for_each(|key| self.tenant.prefetch_bucket(key, self.turn));
-        keys().for_each(|key| self.tenant.prefetch_record(key, self.turn));
+        let keys = changes.iter().take(PREFETCH_KEYS).map(|change| change.key);
+        self.tenant.prefetch(&mut keys.collect::<ArrayVec<_, PREFETCH_KEYS>>(), true, self.turn);
     }
 }

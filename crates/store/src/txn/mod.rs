@@ -18,6 +18,7 @@ use crate::heap::{Pin, Record, SegmentId};
 use crate::names::NEVER;
 use crate::reservation::{Admission, Ticket};
 use crate::space::{Key, Space};
+use crate::tenant::Newest;
 use crate::turn::Turn;
 use crate::{Tenant, Version};
 
@@ -75,6 +76,8 @@ pub struct Txn {
     pinned_reads: usize,
     /// The commit epoch when the attempt began.
     epoch: u64,
+    /// How many segments the heap had freed by then.
+    freed_segments: u64,
     /// The attempt's time, once something has needed it.
     now_ms: Option<u64>,
     /// The first expiry time among the records that it saw as present.
@@ -106,6 +109,7 @@ impl Txn {
             contention.attempt_began = Some(Instant::now());
         }
         (self.epoch, self.now_ms, self.first_expiry_ms) = (tenant.core.epoch(), None, NEVER);
+        self.freed_segments = tenant.core.heap.freed_segments();
         Poll::Ready(())
     }
 
@@ -117,7 +121,7 @@ impl Txn {
 
     /// Reads a record, or the attempt's own write. Until the attempt has ended, what it reads under
     /// different keys may be from different times.
-    #[inline]
+    #[inline(always)]
     pub fn get<'t>(
         &mut self,
         tenant: &'t Tenant,
@@ -177,7 +181,7 @@ impl Txn {
         self.is_reserving
     }
 
-    #[inline]
+    #[inline(always)]
     fn get_stored<'t>(
         &mut self,
         tenant: &'t Tenant,
@@ -187,14 +191,19 @@ impl Txn {
         if self.is_reserving {
             self.reserve(tenant, key, turn);
         }
-        let newest = tenant.newest(key, || self.now_ms(tenant), turn);
-        let present = newest.and_then(|(record, is_present)| is_present.then_some(record));
-        let version = newest.map_or(Version::ABSENT, |(record, _)| record.version());
-        self.reads.add(key, Observed { version, segment: present.map(|record| record.segment) });
-        if let Some(record) = present {
+        let Some((Newest { record, entry, hint }, is_present)) =
+            tenant.newest(key, || self.now_ms(tenant), turn)
+        else {
+            self.reads.add(key, Observed::default());
+            return None;
+        };
+        let segment = is_present.then_some(record.segment);
+        self.reads
+            .add(key, Observed { version: record.version(), segment, entry: entry.word(), hint });
+        if is_present {
             self.first_expiry_ms = self.first_expiry_ms.min(record.expires_at_ms());
         }
-        present
+        is_present.then_some(record)
     }
 
     #[cold]
@@ -211,13 +220,13 @@ impl Txn {
         if self.writes.len() == 1 && self.reads.since(0).all(|(key, _)| key == first.key) {
             return commit.one(&first, |newest| {
                 let version = newest.map_or(Version::ABSENT, |record| record.version());
-                let is_valid = self.is_valid(tenant, |_| Some(version));
+                let is_valid = self.is_valid(tenant, |_, _| Some(version));
                 if is_valid { Ok(()) } else { Err(Refusal::Stale) }
             });
         }
         let mut changes: Vec<_> = (0..self.writes.len()).map(|at| self.writes.at(at)).collect();
         commit.many(&mut changes, || {
-            self.is_valid(tenant, |key| self.newest_version(tenant, key, turn))
+            self.is_valid(tenant, |key, read| self.newest_version(tenant, key, read, turn))
         })
     }
 
@@ -226,14 +235,30 @@ impl Txn {
     fn validate_alone(&self, tenant: &Tenant, turn: &Turn) -> Result<Version, Refusal> {
         // One read, with no clock involved, was true at the instant of the read.
         let is_valid = (self.reads.len() <= 1 && self.now_ms.is_none())
-            || self.is_valid(tenant, |key| self.newest_version(tenant, key, turn));
+            || self.is_valid(tenant, |key, read| self.newest_version(tenant, key, read, turn));
         tenant.space.check_not_removed()?;
         if is_valid { Ok(Version::ABSENT) } else { Err(Refusal::Stale) }
     }
 
     /// The version of the key's newest record, or none if another transaction is committing one.
     #[inline]
-    fn newest_version(&self, tenant: &Tenant, key: &Key, turn: &Turn) -> Option<Version> {
+    fn newest_version(
+        &self,
+        tenant: &Tenant,
+        key: &Key,
+        read: &Observed,
+        turn: &Turn,
+    ) -> Option<Version> {
+        // The same entry is the same record, unless its segment has been used again.
+        if tenant
+            .space
+            .index
+            .follow(read.hint, turn)
+            .is_some_and(|entry| entry.word() == read.entry)
+            && tenant.core.heap.freed_segments() == self.freed_segments
+        {
+            return Some(read.version);
+        }
         let page = tenant.space.index.page(key.hash, turn);
         match Space::find(&tenant.core.heap, page, key) {
             None => Some(Version::ABSENT),
@@ -245,11 +270,15 @@ impl Txn {
 
     /// Whether every read has been true from when it was made until now.
     #[inline]
-    fn is_valid(&self, tenant: &Tenant, newest: impl Fn(&Key) -> Option<Version>) -> bool {
+    fn is_valid(
+        &self,
+        tenant: &Tenant,
+        newest: impl Fn(&Key, &Observed) -> Option<Version>,
+    ) -> bool {
         if self.is_reserving {
             return true;
         }
-        let is_unchanged = |(key, read): (Key, Observed)| match newest(&key) {
+        let is_unchanged = |(key, read): (Key, Observed)| match newest(&key, &read) {
             Some(Version::ABSENT) => read.segment.is_none() && self.missed_no_purge(&tenant.space),
             newest => newest == Some(read.version),
         };

@@ -6,14 +6,15 @@ use hashbrown::HashTable;
 
 use super::Change;
 use crate::heap::SegmentId;
+use crate::index::Hint;
 use crate::space::Key;
 use crate::{Table, Version};
 
 /// Up to this many writes are searched in turn, which beats hashing.
 const FEW_WRITES: usize = 8;
 
-/// The memory that a cleared set keeps for the next transaction, in elements or bytes.
-const KEPT_CAPACITY: usize = 4096;
+/// The memory that a cleared set keeps for the next transaction.
+const KEPT_BYTES: usize = 128 << 10;
 
 /// A key whose bytes lie in its set's buffer.
 struct OwnedKey {
@@ -30,7 +31,13 @@ impl OwnedKey {
 
     #[inline]
     fn get<'a>(&self, buffer: &'a [u8]) -> Key<'a> {
-        Key { hash: self.hash, table: self.table, bytes: &buffer[self.bytes.clone()] }
+        Key {
+            hash: self.hash,
+            table: self.table,
+            bytes: &buffer[self.bytes.clone()],
+            hint: Hint::default(),
+            place: None,
+        }
     }
 }
 
@@ -43,16 +50,21 @@ fn push(buffer: &mut Vec<u8>, bytes: &[u8]) -> Range<usize> {
 #[inline]
 fn clear<T>(elements: &mut Vec<T>) {
     elements.clear();
-    elements.shrink_to(KEPT_CAPACITY);
+    if elements.capacity() > KEPT_BYTES / size_of::<T>() {
+        *elements = Vec::new();
+    }
 }
 
 /// What a read found.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Observed {
     /// The version of the key's newest record, be it a tombstone or expired.
     pub version: Version,
     /// Where the record lies, if it was present.
     pub segment: Option<SegmentId>,
+    /// Its index entry, as a word, and where that was.
+    pub entry: u64,
+    pub hint: Hint,
 }
 
 #[derive(Default)]
@@ -62,7 +74,7 @@ pub struct ReadSet {
 }
 
 impl ReadSet {
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, key: &Key, observed: Observed) {
         self.reads.push((OwnedKey::new(key, &mut self.buffer), observed));
     }
@@ -117,6 +129,10 @@ impl WriteSet {
 
     #[inline]
     pub fn position(&self, key: &Key) -> Option<usize> {
+        if self.writes.is_empty() { None } else { self.search(key) }
+    }
+
+    fn search(&self, key: &Key) -> Option<usize> {
         let is_it = |at: &usize| self.writes[*at].key.get(&self.buffer) == *key;
         if self.writes.len() <= FEW_WRITES {
             return (0..self.writes.len()).find(is_it);

@@ -1,0 +1,84 @@
+//! Looks ahead in a batch: hashes every key of a group and prefetches its bucket, then prefetches
+//! every record. So a group waits for memory twice, not twice for each request.
+
+use std::sync::Arc;
+
+use tenon_protocol::{Error, Operation, Request, Session};
+use tenon_runtime::Function;
+use tenon_store::engine::{Burst, Key, Turn};
+
+use crate::tenants::Grant;
+use crate::transact::store_table;
+
+/// What has been looked up for a request ahead of its turn. Whatever is missing is looked up again
+/// when it runs, which then reports why. So is the request: decoding costs less than keeping it.
+#[derive(Clone, Copy, Default)]
+pub struct Prepared<'a> {
+    pub grant: Option<&'a Arc<Grant>>,
+    /// The record that it will probably touch first.
+    pub key: Option<Key<'a>>,
+    pub function: Option<&'a Arc<Function>>,
+}
+
+/// Fills `group` from the front of `batch`, and returns how many requests it got.
+#[inline(never)]
+pub fn prepare<'a>(
+    mut batch: &'a [u8],
+    admit: impl Fn(Session) -> Option<&'a Arc<Grant>>,
+    group: &mut [Prepared<'a>],
+    turn: &'a Turn,
+) -> Result<usize, Error> {
+    let (mut count, mut burst) = (0, Burst::default());
+    // A request usually has the session, and the function, of the one before.
+    let (mut session, mut grant, mut called) = (None, None, None);
+    while !batch.is_empty() && count < group.len() {
+        let request = match Request::decode(&mut batch) {
+            Ok(request) => request,
+            // A malformed request is reported when those before it have run.
+            Err(_) if count > 0 => break,
+            Err(error) => return Err(error),
+        };
+        if session != Some(request.session) {
+            (session, grant, called) = (Some(request.session), admit(request.session), None);
+        }
+        let prepared = &mut group[count];
+        (prepared.grant, prepared.key, prepared.function) = (grant, None, None);
+        count += 1;
+        let Some(grant) = grant else { continue };
+        let (table, key, writes) = match request.operation {
+            Operation::Get { table, key } | Operation::GetRecord { table, key } => {
+                (store_table(table), key, false)
+            }
+            Operation::Put { table, key, .. }
+            | Operation::Delete { table, key }
+            | Operation::Increment { table, key, .. }
+            | Operation::Expire { table, key, .. } => (store_table(table), key, true),
+            Operation::Call { function: name, mut args } => {
+                if called.is_none_or(|(last_name, _)| last_name != name) {
+                    called =
+                        grant.extensions.find(name, turn).ok().map(|function| (name, function));
+                }
+                prepared.function = called.map(|(_, function)| function);
+                let (Some(function), Some(key)) = (prepared.function, args.next()) else {
+                    continue;
+                };
+                (function.routing_table(), key, function.has_written())
+            }
+            Operation::GetMany { .. } | Operation::Scan { .. } | Operation::Commit { .. } => {
+                continue;
+            }
+        };
+        if let Ok(key) = grant.tenant.key(table, key) {
+            grant.tenant.prefetch_bucket(&key, writes, turn, &mut burst);
+            prepared.key = Some(key);
+        }
+    }
+    burst.issue();
+    for prepared in &mut group[..count] {
+        if let (Some(grant), Some(key)) = (prepared.grant, &mut prepared.key) {
+            grant.tenant.prefetch_record(key, turn, &mut burst);
+        }
+    }
+    burst.issue();
+    Ok(count)
+}

@@ -1,0 +1,66 @@
+//! Prefetches in bursts.
+//!
+//! A prefetch that misses the TLB holds up all that follows it until the page tables have been
+//! walked, which under a hypervisor costs as much as the miss itself. The processor walks for
+//! several at once only if they are close together, so addresses are gathered first.
+
+use arrayvec::ArrayVec;
+
+use super::{LINE_BYTES, prefetch};
+
+/// How much of a record a prefetch loads. The processor follows a longer copy by itself.
+const RECORD_BYTES: usize = 3 * LINE_BYTES;
+
+/// How many addresses go out together. With many more, the processor drops some.
+const CAPACITY: usize = 4;
+
+/// Memory that is about to be needed.
+#[derive(Default)]
+pub struct Burst {
+    lines: ArrayVec<*const u8, CAPACITY>,
+    /// The first and the last byte of each.
+    records: ArrayVec<(*const u8, *const u8), CAPACITY>,
+}
+
+impl Burst {
+    #[inline(always)]
+    pub(crate) fn add_line<T>(&mut self, address: *const T) {
+        self.lines.push(address.cast());
+        if self.lines.is_full() {
+            self.issue_lines();
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn add_record(&mut self, start: *const u8, len: usize) {
+        let last = start.wrapping_add(len.clamp(LINE_BYTES, RECORD_BYTES) - 1);
+        self.records.push((start, last));
+        if self.records.is_full() {
+            self.issue_records();
+        }
+    }
+
+    /// Starts loading what has been added and has not gone out yet.
+    #[inline(always)]
+    pub fn issue(&mut self) {
+        self.issue_lines();
+        self.issue_records();
+    }
+
+    #[inline(always)]
+    fn issue_lines(&mut self) {
+        self.lines.iter().for_each(|line| prefetch(*line));
+        self.lines.clear();
+    }
+
+    #[inline(always)]
+    fn issue_records(&mut self) {
+        // No loop that ends by alignment: its branch could not be predicted.
+        for &(start, last) in &self.records {
+            (0..=RECORD_BYTES)
+                .step_by(LINE_BYTES)
+                .for_each(|at| prefetch(start.wrapping_add(at).min(last)));
+        }
+        self.records.clear();
+    }
+}
