@@ -40,16 +40,16 @@ impl Batch {
             });
         }
         let (mut rest, turn) = (&self.body[self.position..], executor.turn);
-        let mut group = [Prepared::default(); PREFETCH_KEYS];
+        let mut group = [Prepared::NONE; PREFETCH_KEYS];
         let (pending, next) = 'batch: loop {
             let count = prepare(rest, |session| self.admit(session).ok(), &mut group, turn)?;
             for prepared in &group[..count] {
+                rest = &rest[prepared.encoded.len()..];
                 let Some(grant) = prepared.grant else {
-                    self.refuse(&mut rest, slice.replies);
+                    self.refuse(prepared.encoded, slice.replies);
                     continue;
                 };
-                if let Some(unfinished) = executor.start(&mut rest, grant, prepared, slice.replies)
-                {
+                if let Some(unfinished) = executor.start(grant, prepared, slice.replies) {
                     let (pending, next) = *unfinished;
                     let is_ordered = self.header.kind == Kind::Pipeline;
                     let Some(claim) = (!is_ordered).then(|| slice.reserve_task()).flatten() else {
@@ -85,10 +85,10 @@ impl Batch {
         self.sessions.grant(session)
     }
 
-    /// Answers the request at the front of `rest`, which was not admitted, and takes it off.
+    /// Answers a request that was not admitted.
     #[cold]
-    fn refuse(&self, rest: &mut &[u8], out: &mut Vec<u8>) {
-        let request = Request::decode(rest).expect("it was decoded before");
+    fn refuse(&self, mut encoded: &[u8], out: &mut Vec<u8>) {
+        let request = Request::decode(&mut encoded).expect("it was decoded before");
         let refusal = self.admit(request.session).err().expect("a refusal is for good");
         reply::encode_error(out, request.id, &refusal);
     }

@@ -10,7 +10,7 @@ use tenon_runtime::{Call, Progress, Runner, store_error};
 use tenon_store::Version;
 use tenon_store::engine::{Abort, Change, Record, Turn, Txn};
 
-use crate::prepare::Prepared;
+use crate::prepare::{Path, Prepared};
 use crate::tenants::Grant;
 use crate::transact::{encode_uint, store_expiry, transact};
 
@@ -37,58 +37,28 @@ pub struct Executor<'a> {
 }
 
 impl Executor<'_> {
-    /// Runs the first slice of the request at the front of `batch`, and takes it off.
+    /// Runs the first slice of a request.
     #[inline(always)]
     pub fn start(
         &mut self,
-        batch: &mut &[u8],
         grant: &Arc<Grant>,
         prepared: &Prepared,
         out: &mut Vec<u8>,
     ) -> Unfinished {
-        let (encoded, tenant, turn) = (*batch, &grant.tenant, self.turn);
-        let Request { id, operation, .. } = Request::decode(batch).expect("it was decoded before");
-        // The lone get and put need no transaction. If they meet any trouble, one deals with it.
-        match (operation, &prepared.key) {
-            (Operation::Call { function, args }, key) => {
-                let function = match prepared
-                    .function
-                    .map_or_else(|| grant.extensions.find(function, turn), Ok)
-                {
-                    Ok(function) => function,
-                    Err(error) => return refuse(out, id, &error),
-                };
-                let context = (turn, self.waker);
-                return follow(id, out, |out| {
-                    self.runner.start((function, tenant), (args, key.as_ref()), context, out)
-                });
-            }
-            (Operation::Get { .. }, Some(key)) => {
-                if let Ok(record) = tenant.read(key, turn) {
+        let (id, tenant, context) = (prepared.id, &grant.tenant, (self.turn, self.waker));
+        match (prepared.path, &prepared.key) {
+            (Path::Call(function, args), key) => follow(id, out, |out| {
+                self.runner.start((function, tenant), (args, key.as_ref()), context, out)
+            }),
+            (Path::Get, Some(key)) => match tenant.read(key, self.turn) {
+                Ok(record) => {
                     reply::encode_bytes(out, id, record.as_ref().map(Record::value));
-                    return None;
+                    None
                 }
-            }
-            (Operation::Put { value, expiry, if_version, .. }, Some(key)) => {
-                let change =
-                    Change::put(*key, value, store_expiry(expiry).resolve(|| tenant.now_ms()));
-                match change
-                    .map_err(Abort::from)
-                    .and_then(|it| tenant.write(&it, if_version.map(Version), turn))
-                {
-                    Ok(version) => {
-                        let reply = reply::begin(out, id);
-                        encode_uint(out, version.0);
-                        reply.finish(out);
-                        return None;
-                    }
-                    Err(Abort::Failed(error)) => return refuse(out, id, &store_error(error)),
-                    Err(Abort::Retry) => {}
-                }
-            }
-            _ => {}
+                Err(error) => refuse(out, id, &store_error(error)),
+            },
+            _ => self.start_general(grant, prepared, out),
         }
-        self.start_transaction(&encoded[..encoded.len() - batch.len()], grant, out)
     }
 
     /// Runs the next slice of a request, and leaves in `place` what is then left of it.
@@ -112,12 +82,45 @@ impl Executor<'_> {
     }
 
     #[inline(never)]
-    fn start_transaction(
+    fn start_general(
         &mut self,
-        encoded: &[u8],
         grant: &Arc<Grant>,
+        prepared: &Prepared,
         out: &mut Vec<u8>,
     ) -> Unfinished {
+        let (Prepared { encoded, id, .. }, tenant) = (*prepared, &grant.tenant);
+        let request = Request::decode(&mut { encoded }).expect("it was decoded before");
+        match (request.operation, prepared.key) {
+            (Operation::Call { function, args }, _) => {
+                return match grant.extensions.find(function, self.turn) {
+                    Ok(found) => self.start(
+                        grant,
+                        &Prepared { path: Path::Call(found, args), ..*prepared },
+                        out,
+                    ),
+                    Err(error) => refuse(out, id, &error),
+                };
+            }
+            // A lone put needs a transaction only to wait for a reserved key.
+            (Operation::Put { value, expiry, if_version, .. }, Some(key)) => {
+                let change =
+                    Change::put(key, value, store_expiry(expiry).resolve(|| tenant.now_ms()));
+                match change
+                    .map_err(Abort::from)
+                    .and_then(|it| tenant.write(&it, if_version.map(Version), self.turn))
+                {
+                    Ok(version) => {
+                        let reply = reply::begin(out, id);
+                        encode_uint(out, version.0);
+                        reply.finish(out);
+                        return None;
+                    }
+                    Err(Abort::Failed(error)) => return refuse(out, id, &store_error(error)),
+                    Err(Abort::Retry) => {}
+                }
+            }
+            _ => {}
+        }
         let next = transact(encoded, &grant.tenant, self.txn, (self.turn, self.waker), out);
         (next != Next::Done).then(|| {
             let txn = Box::new(mem::take(self.txn));

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use tenon_protocol::{Error, Operation, Request, Session};
+use tenon_protocol::{Error, List, Operation, Request, RequestId, Session};
 use tenon_runtime::Function;
 use tenon_store::engine::{Burst, Key, Turn};
 
@@ -11,13 +11,28 @@ use crate::tenants::Grant;
 use crate::transact::store_table;
 
 /// What has been looked up for a request ahead of its turn. Whatever is missing is looked up again
-/// when it runs, which then reports why. So is the request: decoding costs less than keeping it.
-#[derive(Clone, Copy, Default)]
+/// when it runs, which then reports why.
+#[derive(Clone, Copy)]
 pub struct Prepared<'a> {
+    pub encoded: &'a [u8],
+    pub id: RequestId,
     pub grant: Option<&'a Arc<Grant>>,
     /// The record that it will probably touch first.
     pub key: Option<Key<'a>>,
-    pub function: Option<&'a Arc<Function>>,
+    pub path: Path<'a>,
+}
+
+/// The commonest requests need no second decoding.
+#[derive(Clone, Copy)]
+pub enum Path<'a> {
+    Get,
+    Call(&'a Arc<Function>, List<'a>),
+    General,
+}
+
+impl Prepared<'_> {
+    pub const NONE: Self =
+        Self { encoded: &[], id: RequestId(0), grant: None, key: None, path: Path::General };
 }
 
 /// Fills `group` from the front of `batch`, and returns how many requests it got.
@@ -32,6 +47,7 @@ pub fn prepare<'a>(
     // A request usually has the session, and the function, of the one before.
     let (mut session, mut grant, mut called) = (None, None, None);
     while !batch.is_empty() && count < group.len() {
+        let start = batch;
         let request = match Request::decode(&mut batch) {
             Ok(request) => request,
             // A malformed request is reported when those before it have run.
@@ -42,13 +58,16 @@ pub fn prepare<'a>(
             (session, grant, called) = (Some(request.session), admit(request.session), None);
         }
         let prepared = &mut group[count];
-        (prepared.grant, prepared.key, prepared.function) = (grant, None, None);
+        (prepared.encoded, prepared.id) = (&start[..start.len() - batch.len()], request.id);
+        (prepared.grant, prepared.key, prepared.path) = (grant, None, Path::General);
         count += 1;
         let Some(grant) = grant else { continue };
         let (table, key, writes) = match request.operation {
-            Operation::Get { table, key } | Operation::GetRecord { table, key } => {
+            Operation::Get { table, key } => {
+                prepared.path = Path::Get;
                 (store_table(table), key, false)
             }
+            Operation::GetRecord { table, key } => (store_table(table), key, false),
             Operation::Put { table, key, .. }
             | Operation::Delete { table, key }
             | Operation::Increment { table, key, .. }
@@ -58,10 +77,9 @@ pub fn prepare<'a>(
                     called =
                         grant.extensions.find(name, turn).ok().map(|function| (name, function));
                 }
-                prepared.function = called.map(|(_, function)| function);
-                let (Some(function), Some(key)) = (prepared.function, args.next()) else {
-                    continue;
-                };
+                let Some((_, function)) = called else { continue };
+                prepared.path = Path::Call(function, args);
+                let Some(key) = args.next() else { continue };
                 (function.routing_table(), key, function.has_written())
             }
             Operation::GetMany { .. } | Operation::Scan { .. } | Operation::Commit { .. } => {

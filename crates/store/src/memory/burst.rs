@@ -8,9 +8,6 @@ use arrayvec::ArrayVec;
 
 use super::{LINE_BYTES, prefetch};
 
-/// How much of a record a prefetch loads. The processor follows a longer copy by itself.
-const RECORD_BYTES: usize = 3 * LINE_BYTES;
-
 /// How many addresses go out together. With many more, the processor drops some.
 const CAPACITY: usize = 4;
 
@@ -18,8 +15,8 @@ const CAPACITY: usize = 4;
 #[derive(Default)]
 pub struct Burst {
     lines: ArrayVec<*const u8, CAPACITY>,
-    /// The first and the last byte of each.
-    records: ArrayVec<(*const u8, *const u8), CAPACITY>,
+    /// The start and the length of each.
+    records: ArrayVec<(*const u8, usize), CAPACITY>,
 }
 
 impl Burst {
@@ -33,8 +30,7 @@ impl Burst {
 
     #[inline(always)]
     pub(crate) fn add_record(&mut self, start: *const u8, len: usize) {
-        let last = start.wrapping_add(len.clamp(LINE_BYTES, RECORD_BYTES) - 1);
-        self.records.push((start, last));
+        self.records.push((start, len));
         if self.records.is_full() {
             self.issue_records();
         }
@@ -55,11 +51,11 @@ impl Burst {
 
     #[inline(always)]
     fn issue_records(&mut self) {
-        // No loop that ends by alignment: its branch could not be predicted.
-        for &(start, last) in &self.records {
-            (0..=RECORD_BYTES)
-                .step_by(LINE_BYTES)
-                .for_each(|at| prefetch(start.wrapping_add(at).min(last)));
+        // Four points cover three lines' worth wherever it starts, with no branch to mispredict. The
+        // processor follows a longer copy by itself.
+        for &(start, len) in &self.records {
+            let third = len.min(3 * LINE_BYTES).saturating_sub(1) / 3;
+            (0..4).for_each(|point| prefetch(start.wrapping_add(point * third)));
         }
         self.records.clear();
     }

@@ -311,7 +311,9 @@ impl Txn {
             Err(Refusal::Stale) => return Err(self.note_conflict(tenant, false)),
             Err(Refusal::Reserved) => return Err(self.note_conflict(tenant, true)),
         };
-        self.contention = None;
+        if self.contention.is_some() {
+            self.contention = None;
+        }
         outcome
     }
 
