@@ -1,4 +1,4 @@
-//! Memory: a server's whole resident set over its live records, when loaded and under churn.
+//! Memory: a server's resident set over its live records, when loaded and under churn.
 
 use std::thread;
 use std::time::Duration;
@@ -16,19 +16,27 @@ const CHURNING_GOAL_BYTES: f64 = 1.5 * LOADED_GOAL_BYTES;
 const CHURN: &str = "--warmup 3s --duration 9s";
 const SAMPLE_EVERY: Duration = Duration::from_millis(50);
 
-/// Time for a server to finish growing its index.
+/// Time for a server to finish starting, or growing its index.
 const SETTLE: Duration = Duration::from_millis(500);
 
 pub fn loaded(lab: &Lab) -> Result<()> {
     for millions in [1, 2, 5, 10] {
         let measure = |kind| {
             let server = lab.start(kind)?;
+            thread::sleep(SETTLE);
+            let empty = server.resident_bytes()?;
             server.load(&format!("--records {millions}M"))?;
             thread::sleep(SETTLE);
-            anyhow::Ok(server.resident_bytes()? / f64::from(millions) / 1e6)
+            let whole = server.resident_bytes()?;
+            anyhow::Ok([whole - empty, whole].map(|bytes| bytes / f64::from(millions) / 1e6))
         };
-        let bytes = [measure(Kind::Tenon)?, measure(Kind::Valkey)?];
-        print_bytes(&format!("memory a record, {millions}M records"), bytes, LOADED_GOAL_BYTES);
+        let (tenon, valkey) = (measure(Kind::Tenon)?, measure(Kind::Valkey)?);
+        print_bytes(
+            &format!("memory a record, {millions}M records"),
+            [tenon[0], valkey[0]],
+            LOADED_GOAL_BYTES,
+        );
+        print_bytes("  with the empty server's", [tenon[1], valkey[1]], LOADED_GOAL_BYTES);
     }
     Ok(())
 }

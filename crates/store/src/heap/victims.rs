@@ -2,8 +2,9 @@
 
 use super::{SEGMENT_BYTES, Segment, SegmentId};
 
-/// Cleaning starts when garbage is over one part in this many of the heap.
+/// Cleaning starts when garbage is over one part in this many of the heap, and over this size.
 const GARBAGE_SHARE: u64 = 4;
+const LEAST_GARBAGE_BYTES: u64 = 4 * SEGMENT_BYTES as u64;
 
 /// A segment with less than one part in this many of garbage is never worth copying. It is more
 /// than an extent's rounding and a segment's unused tail, so that cleaning always comes to an end.
@@ -77,7 +78,7 @@ impl Victims {
         (self.surveyed_bytes, self.new_bytes) = (total, 0);
 
         // Near the memory limit, less is tolerated.
-        let tolerated = (total / GARBAGE_SHARE).max(SEGMENT_BYTES as u64).min(spare_bytes);
+        let tolerated = (total / GARBAGE_SHARE).max(LEAST_GARBAGE_BYTES).min(spare_bytes);
         candidates.sort_unstable();
         let mut positions = Vec::new();
         for (kept, own_garbage, position) in candidates {
