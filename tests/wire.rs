@@ -218,3 +218,38 @@ fn a_flood_of_small_frames_is_answered_in_full() {
         assert_eq!(raw.until_closed().len(), COUNT);
     });
 }
+
+#[test]
+fn long_calls_of_a_client_that_does_not_read_are_held_back_too() {
+    const COUNT: usize = 200;
+    let (server, _folder) = start();
+    let other = client(server.default_url());
+    let source = "use tenon_sdk::prelude::*;
+        pub async fn run(db: &Db, key: &[u8]) -> Vec<u8> {
+            for _ in 0..300_000 { db.yield_now().await }
+            db.set(Table::new(1), key, key);
+            vec![7; 1 << 20]
+        }";
+    other.push("long", "long.rs", source).unwrap();
+    let keys: Vec<_> = (0..COUNT as u8).map(|key| [1, 0, 0, 0, key]).collect();
+    let call = |key| Operation::Call { function: b"long.run", args: List::checked(key) };
+    let mut stalled = Raw::signed_in(&server);
+    stalled.send(&batch(View::SINGLE, &keys.iter().map(|key| call(key)).collect::<Vec<_>>()));
+
+    let ended = || other.tenant_info("default").unwrap().records as usize;
+    while ended() == 0 {
+        other.get("key").unwrap();
+    }
+    (0..5000).for_each(|_| _ = other.get("key").unwrap());
+    assert!(ended() < COUNT / 4);
+    assert_eq!(stalled.finish().len(), COUNT);
+}
+
+#[test]
+fn a_request_with_too_many_keys_is_refused() {
+    let (server, _folder) = start();
+    let get_many =
+        |count| client(server.default_url()).get_many(vec!["k"; count]).map(|all| all.len());
+    assert_eq!(get_many(100_000), Ok(100_000));
+    assert_eq!(get_many(100_001).unwrap_err().kind(), ErrorKind::Limit);
+}

@@ -19,6 +19,10 @@ use crate::{Next, Service, Task};
 /// With this much unsent, tasks stall and nothing more is read.
 const OUTBOX_BYTES: usize = 1 << 20;
 
+/// Commands, and requests that others wait for, are answered all the same. With this much unsent,
+/// the connection is closed.
+const MOST_UNSENT_BYTES: usize = 256 << 20;
+
 /// Nothing more is read while this many frames are unanswered, or a few that are this large.
 const MOST_FRAMES: usize = 1024;
 const FEW_FRAMES: usize = 4;
@@ -126,7 +130,7 @@ impl<S: Service> Connection<S> {
             drop(flow);
             return None;
         }
-        if task.next == Next::Continue && flow.unsent_bytes >= OUTBOX_BYTES {
+        if matches!(task.next, Next::Continue | Next::Resume) && flow.unsent_bytes >= OUTBOX_BYTES {
             flow.stalled.push(task);
             return None;
         }
@@ -136,6 +140,9 @@ impl<S: Service> Connection<S> {
     /// Sends whole frames now or later, and leaves `frames` empty.
     pub fn send(&self, frames: &mut Vec<u8>) {
         let mut flow = self.flow.lock();
+        if flow.unsent_bytes >= MOST_UNSENT_BYTES {
+            flow.phase = Phase::Broken;
+        }
         let was_empty = flow.outbox.is_empty();
         let written = if was_empty { self.write(frames, &mut flow) } else { 0 };
         let rest = &frames[written..];

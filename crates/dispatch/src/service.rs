@@ -58,8 +58,10 @@ pub enum Next {
     Done,
     /// Another slice, once its client has read enough of its replies.
     Continue,
-    /// Another slice in any case, since it holds what others may be waiting for.
+    /// The same for a long request, which takes turns with its account's new ones.
     Resume,
+    /// Another slice whatever its client does, since others may be waiting for it.
+    Insist,
     /// The same, but only after [`Slice::waker`] has been woken.
     Wait,
 }
@@ -100,7 +102,7 @@ impl<S: Service> Intake<'_, S> {
 pub struct Slice<'a, S: Service> {
     /// Where its encoded replies go.
     pub replies: &'a mut Vec<u8>,
-    /// Wakes all of this worker's waiting tasks.
+    /// Wakes this task, if it returns [`Next::Wait`].
     pub waker: &'a Waker,
     pub(crate) claim: &'a Claim<S>,
     pub(crate) deadline: Instant,
@@ -126,7 +128,8 @@ impl<S: Service> Slice<'_, S> {
     }
 
     /// Queues a task that [`reserve_task`](Self::reserve_task) has made room for.
-    pub fn spawn(&mut self, claim: Claim<S>, account: Account, work: S::Work, next: Next) {
+    pub fn spawn(&mut self, claim: Claim<S>, account: Account, work: S::Work, insists: bool) {
+        let next = if insists { Next::Insist } else { Next::Resume };
         self.spawned.push(Task { claim, account, work, next });
     }
 }

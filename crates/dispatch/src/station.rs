@@ -18,14 +18,14 @@ use crate::{Account, Next, Service, Task};
 /// The event that says that a station has letters.
 pub const LETTERS: mio::Token = mio::Token(usize::MAX);
 
-/// There are at most a few for each connection, and one of the rest.
+/// There are at most a few for each connection and each waiting task.
 pub enum Letter<S: Service> {
     /// Read this connection from now on.
     Adopt(Inbound<S>),
     /// Something has changed for the connection with this number.
     Attend(usize),
-    /// Waiting tasks may be able to go on.
-    Unpark,
+    /// The task that waits under this number may be able to go on.
+    Unpark(u64),
     Stop,
 }
 
@@ -49,7 +49,9 @@ pub struct Station<S: Service> {
     /// How many tasks wait behind the one that is running. Thieves look here before they lock.
     surplus: CachePadded<AtomicUsize>,
     is_asleep: CachePadded<AtomicBool>,
-    is_unpark_posted: AtomicBool,
+
+    /// Whether the bell has rung since the worker last began to read its letters.
+    has_rung: AtomicBool,
     letters: SegQueue<Letter<S>>,
     bell: mio::Waker,
 }
@@ -60,7 +62,8 @@ impl<S: Service> Station<S> {
             queue: Mutex::default(),
             surplus: CachePadded::default(),
             is_asleep: CachePadded::default(),
-            is_unpark_posted: AtomicBool::new(false),
+
+            has_rung: AtomicBool::new(false),
             letters: SegQueue::new(),
             bell: mio::Waker::new(registry, LETTERS)?,
         }))
@@ -68,15 +71,14 @@ impl<S: Service> Station<S> {
 
     pub fn post(&self, letter: Letter<S>) {
         self.letters.push(letter);
-        self.ring();
+        if !self.has_rung.swap(true, SeqCst) {
+            self.ring();
+        }
     }
 
-    pub fn next_letter(&self) -> Option<Letter<S>> {
-        let letter = self.letters.pop()?;
-        if matches!(letter, Letter::Unpark) {
-            self.is_unpark_posted.store(false, SeqCst);
-        }
-        Some(letter)
+    pub fn letters(&self) -> impl Iterator<Item = Letter<S>> {
+        self.has_rung.swap(false, SeqCst);
+        std::iter::from_fn(|| self.letters.pop())
     }
 
     /// Charges the last slice, queues `tasks` and takes the next, all under one lock.
@@ -140,10 +142,11 @@ impl<S: Service> Station<S> {
     }
 }
 
-impl<S: Service> Wake for Station<S> {
+/// Wakes the task that waits at a station under a number.
+pub struct Unpark<S: Service>(pub Arc<Station<S>>, pub u64);
+
+impl<S: Service> Wake for Unpark<S> {
     fn wake(self: Arc<Self>) {
-        if !self.is_unpark_posted.swap(true, SeqCst) {
-            self.post(Letter::Unpark);
-        }
+        self.0.post(Letter::Unpark(self.1));
     }
 }

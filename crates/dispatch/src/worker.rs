@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
+use hashbrown::HashMap;
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token};
 use slab::Slab;
@@ -17,7 +18,7 @@ use crate::connection::{Connection, Duty};
 use crate::inbound::Inbound;
 use crate::pool::Crew;
 use crate::replies::Replies;
-use crate::station::{LETTERS, Letter, Station};
+use crate::station::{LETTERS, Letter, Station, Unpark};
 use crate::{Next, Service, Slice, Task};
 
 pub const LISTENER: Token = Token(usize::MAX - 1);
@@ -37,7 +38,8 @@ pub struct Worker<S: Service> {
     number: usize,
     crew: Arc<Crew<S>>,
     station: Arc<Station<S>>,
-    waker: Waker,
+    /// The waker of the next task to wait, and the number that it will wait under.
+    waker: (Waker, u64),
     local: S::Local,
     poll: Poll,
     /// Only the first worker has it. That one also does the housekeeping.
@@ -47,7 +49,7 @@ pub struct Worker<S: Service> {
     listed: VecDeque<usize>,
     /// Tasks on their way to the station's queue.
     runnable: Vec<Task<S>>,
-    waiting: Vec<Task<S>>,
+    waiting: HashMap<u64, Task<S>>,
     replies: Replies<S>,
     scratch: Box<[u8]>,
     is_stopping: bool,
@@ -63,7 +65,7 @@ impl<S: Service> Worker<S> {
         let station = crew.stations[number].clone();
         Self {
             number,
-            waker: station.clone().into(),
+            waker: waker_for(&station, 0),
             station,
             local: crew.service.local(number),
             crew,
@@ -72,7 +74,7 @@ impl<S: Service> Worker<S> {
             connections: Slab::new(),
             listed: VecDeque::new(),
             runnable: Vec::new(),
-            waiting: Vec::new(),
+            waiting: HashMap::new(),
             replies: Replies::new(),
             scratch: vec![0; SCRATCH_BYTES].into(),
             is_stopping: false,
@@ -166,11 +168,11 @@ impl<S: Service> Worker<S> {
     }
 
     fn read_letters(&mut self) {
-        while let Some(letter) = self.station.next_letter() {
+        for letter in self.station.clone().letters() {
             match letter {
                 Letter::Adopt(inbound) => self.adopt(inbound),
                 Letter::Attend(number) => _ = self.list(number),
-                Letter::Unpark => self.runnable.append(&mut self.waiting),
+                Letter::Unpark(number) => self.runnable.extend(self.waiting.remove(&number)),
                 Letter::Stop => self.is_stopping = true,
             }
         }
@@ -239,10 +241,10 @@ impl<S: Service> Worker<S> {
         self.replies.make_way_for(&task.claim);
         let connection = task.claim.connection.clone();
         let Some(mut task) = connection.admit(task) else { return };
-        let spawned_from = self.runnable.len();
+
         let mut slice = Slice {
             replies: self.replies.buffer_for(&task.claim),
-            waker: &self.waker,
+            waker: &self.waker.0,
             claim: &task.claim,
             deadline,
             spawned: &mut self.runnable,
@@ -255,15 +257,17 @@ impl<S: Service> Worker<S> {
             connection.drain(Some(&error));
             Next::Done
         });
-        match task.next {
-            Next::Done => self.replies.end(task.claim),
-            _ => {
-                // Another worker may finish the task, and the connection close behind it.
-                self.replies.send();
-                self.runnable.push(task);
-            }
+        if task.next == Next::Done {
+            return self.replies.end(task.claim);
         }
-        self.waiting.extend(self.runnable.extract_if(spawned_from.., |it| it.next == Next::Wait));
+        // Another worker may finish the task, and the connection close behind it.
+        self.replies.send();
+        if task.next == Next::Wait {
+            self.waiting.insert(self.waker.1, task);
+            self.waker = waker_for(&self.station, self.waker.1 + 1);
+        } else {
+            self.runnable.push(task);
+        }
     }
 
     fn steal(&self) -> Option<Task<S>> {
@@ -277,4 +281,8 @@ impl<S: Service> Worker<S> {
         let (before, rest) = self.crew.stations.split_at(self.number);
         rest[1..].iter().chain(before)
     }
+}
+
+fn waker_for<S: Service>(station: &Arc<Station<S>>, number: u64) -> (Waker, u64) {
+    (Arc::new(Unpark(station.clone(), number)).into(), number)
 }

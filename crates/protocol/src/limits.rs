@@ -17,3 +17,6 @@ pub const REPLY_FRAME_BYTES: usize = REQUEST_BYTES + (8 << 20);
 
 /// How deep lists may nest in a [`Value`](crate::Value).
 pub const VALUE_DEPTH: usize = 128;
+
+/// The most keys in one `GetMany`, and steps in one `Commit`. A worker runs these without a break.
+pub const KEYS: usize = 100_000;

@@ -33,6 +33,13 @@ pub struct Call {
     frame: Frame,
 }
 
+impl Call {
+    /// Whether it has conflicted so often that other transactions may be waiting for it.
+    pub fn is_queued(&mut self) -> bool {
+        self.frame.state().txn.is_queued()
+    }
+}
+
 /// How far a call has come.
 #[must_use]
 pub enum Progress {

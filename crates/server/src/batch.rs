@@ -55,7 +55,13 @@ impl Batch {
                     let Some(claim) = (!is_ordered).then(|| slice.reserve_task()).flatten() else {
                         break 'batch (Some(pending), next);
                     };
-                    slice.spawn(claim, grant.account(), Work::Request(Some(pending)), next);
+                    // If it waits, it asks again as a task of its own, to be woken as that.
+                    slice.spawn(
+                        claim,
+                        grant.account(),
+                        Work::Request(Some(pending)),
+                        next != Next::Resume,
+                    );
                     if slice.is_spent() {
                         break;
                     }

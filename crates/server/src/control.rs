@@ -122,6 +122,7 @@ impl Control {
         command: Command,
         answer: Answer,
     ) -> Result<(), Error> {
+        identity.check()?;
         let extensions = || identity.grant().map(|grant| &grant.extensions);
         let tenants = || match identity {
             Identity::Operator => Ok(&self.tenants),

@@ -103,8 +103,7 @@ impl Executor<'_> {
             }
             // A lone put needs a transaction only to wait for a reserved key.
             (Operation::Put { value, expiry, if_version, .. }, Some(key)) => {
-                let change =
-                    Change::put(key, value, store_expiry(expiry).resolve(|| tenant.now_ms()));
+                let change = Change::put(key, value, tenant.expires_at_ms(store_expiry(expiry)));
                 match change
                     .map_err(Abort::from)
                     .and_then(|it| tenant.write(&it, if_version.map(Version), self.turn))
@@ -145,7 +144,10 @@ fn follow(
     match progress {
         Progress::Ended(Ok(())) => None,
         Progress::Ended(Err(error)) => refuse(out, id, &error),
-        Progress::Yielded(call) => Some(Box::new((Pending::Call(id, call), Next::Resume))),
+        Progress::Yielded(mut call) => {
+            let next = if call.is_queued() { Next::Insist } else { Next::Resume };
+            Some(Box::new((Pending::Call(id, call), next)))
+        }
         Progress::Waiting(call) => Some(Box::new((Pending::Call(id, call), Next::Wait))),
     }
 }

@@ -33,14 +33,8 @@ impl Sessions {
 
     #[inline]
     pub fn identity(&self, session: Session) -> Result<&Identity, Error> {
-        match self.find(session) {
-            Some(Identity::Tenant(grant)) if grant.is_revoked() => Err(Error::new(
-                ErrorKind::Unauthorized,
-                "the tenant has been deleted or its token rotated; sign in with its new URL",
-            )),
-            Some(identity) => Ok(identity),
-            None => Err(Error::new(ErrorKind::Unauthorized, "the session is not signed in")),
-        }
+        let unknown = || Error::new(ErrorKind::Unauthorized, "the session is not signed in");
+        self.find(session).ok_or_else(unknown)?.check()
     }
 
     #[inline]
@@ -56,6 +50,18 @@ impl Sessions {
 }
 
 impl Identity {
+    /// Fails once its token no longer holds.
+    #[inline]
+    pub fn check(&self) -> Result<&Self, Error> {
+        match self {
+            Self::Tenant(grant) if grant.is_revoked() => Err(Error::new(
+                ErrorKind::Unauthorized,
+                "the tenant has been deleted or its token rotated; sign in with its new URL",
+            )),
+            _ => Ok(self),
+        }
+    }
+
     #[inline]
     pub fn grant(&self) -> Result<&Arc<Grant>, Error> {
         match self {

@@ -55,7 +55,7 @@ pub fn transact(
             return Next::Done;
         }
     }
-    Next::Resume
+    Next::Insist
 }
 
 /// Lets `?` take a store's error.
@@ -123,7 +123,7 @@ impl Attempt<'_> {
 
     fn get_many(&mut self, table: tenon_protocol::Table, mut keys: List) -> Result<(), Failure> {
         let start = self.out.len();
-        self.out.start(tag::LIST, keys.count());
+        self.out.start(tag::LIST, count_keys(keys)?);
         while !keys.as_bytes().is_empty() {
             let group = keys.by_ref().take(PREFETCH_KEYS).map(|key| self.key(table, key));
             let mut group: ArrayVec<_, PREFETCH_KEYS> = group.collect::<Result<_, _>>()?;
@@ -165,6 +165,7 @@ impl Attempt<'_> {
     }
 
     fn take_steps(&mut self, steps: Steps) -> Result<(), Failure> {
+        count_keys(steps)?;
         for step in steps {
             match step {
                 Step::Check { table, key, version } => {
@@ -194,9 +195,19 @@ impl Attempt<'_> {
         self.tenant.key(store_table(table), key)
     }
 
-    fn expires_at_ms(&mut self, expiry: Expiry) -> u64 {
-        store_expiry(expiry).resolve(|| self.txn.now_ms(self.tenant))
+    fn expires_at_ms(&self, expiry: Expiry) -> u64 {
+        self.tenant.expires_at_ms(store_expiry(expiry))
     }
+}
+
+fn count_keys(keys: impl Iterator) -> Result<usize, Failure> {
+    Some(keys.take(limits::KEYS + 1).count()).filter(|count| *count <= limits::KEYS).ok_or_else(
+        || {
+            let message =
+                format!("a request may name {} keys; split it, or use a call", limits::KEYS);
+            Failure(Error::new(ErrorKind::Limit, message))
+        },
+    )
 }
 
 fn check_size(bytes: usize) -> Result<(), Failure> {

@@ -30,8 +30,11 @@ pub enum Error {
     /// The tenant has been removed.
     #[error("the tenant has been deleted")]
     TenantRemoved,
-    /// A write from inside a transaction's closure, but not through it, would wait for itself.
-    #[error("a write inside a transaction conflicts with it; write through the transaction")]
+    /// An operation inside a contended transaction's closure, but not through it, had to wait, and
+    /// might have waited for that transaction.
+    #[error(
+        "an operation inside a transaction cannot wait for another; make it through the transaction, or outside"
+    )]
     Nested,
     /// The memory limit is below the least that a store works with, which is this many bytes.
     #[error("the memory limit is too low; give at least {} MiB", .0 >> 20)]

@@ -310,3 +310,54 @@ fn a_reserving_transaction_loses_no_update_to_a_lone_writer() {
         |it| assert_eq!(it.get(0), Some(7)),
     );
 }
+
+#[test]
+fn a_key_that_hops_during_validation_is_noticed() {
+    fn hop(it: &Actor, from: u8, to: u8) {
+        it.transact(|tx| (tx.set(from, None), tx.set(to, Some(1))));
+        it.clean();
+    }
+    fn count(it: &Actor) {
+        let mut is_first = true;
+        let found = it.transact(|tx| {
+            let zero = tx.get(0);
+            if !std::mem::take(&mut is_first) {
+                return zero.or(tx.get(1));
+            }
+            // Reads that keep the validations of the two keys far apart.
+            (0..100).for_each(|_| _ = tx.get(5));
+            hop(it, 1, 0);
+            let one = tx.get(1);
+            hop(it, 0, 1);
+            it.put(9, 1);
+            zero.or(one)
+        });
+        assert_eq!(found, Some(1));
+    }
+    fn hop_on_cue(it: &Actor) {
+        while it.get(9).is_none() {
+            thread::yield_now();
+        }
+        hop(it, 1, 0);
+    }
+    explore(|it| it.put(1, 1), &[count, hop_on_cue], nothing);
+}
+
+#[test]
+fn a_purged_record_is_not_absent_before_its_time() {
+    explore(
+        |it| (it.write(0, 1, 100, None).unwrap(), it.clean()).1,
+        &[
+            |it| (it.clock.set_ms(100), it.clean()).1,
+            |it| {
+                let (now_ms, value) = it.transact(|tx| {
+                    let now_ms = tx.1.now_ms(&it.store);
+                    thread::yield_now();
+                    (now_ms, tx.get(0))
+                });
+                assert_eq!(value.is_some(), now_ms < 100);
+            },
+        ],
+        nothing,
+    );
+}

@@ -78,7 +78,7 @@ pub enum Expiry {
 impl Expiry {
     /// The time in milliseconds since the Unix epoch, or [`NEVER`]. Reads the clock only if need be.
     #[inline]
-    pub fn resolve(self, now_ms: impl FnOnce() -> u64) -> u64 {
+    pub(crate) fn resolve(self, now_ms: impl FnOnce() -> u64) -> u64 {
         match self {
             Self::Never => NEVER,
             Self::AtMs(unix_ms) => unix_ms,

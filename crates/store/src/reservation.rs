@@ -4,7 +4,7 @@
 //! is closed to other writers, and the tenant's clock stands still, so its next attempt commits.
 //! With one holder at a time there is no deadlock. Readers never wait for a reservation.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::task::Waker;
 
@@ -24,9 +24,11 @@ pub struct Reservations {
 #[derive(Default)]
 struct State {
     next_ticket: u64,
-    tickets: BTreeSet<u64>,
+    /// Each ticket, with the waker of one that waits to be the oldest.
+    tickets: BTreeMap<u64, Option<Waker>>,
     holder: Option<Holder>,
-    waiters: Vec<Waker>,
+    /// The tickets that wait only for the holder to end.
+    blocked: Vec<u64>,
 }
 
 struct Holder {
@@ -82,7 +84,7 @@ impl Ticket {
         let mut state = space.reservations.state.lock();
         let number = state.next_ticket;
         state.next_ticket += 1;
-        state.tickets.insert(number);
+        state.tickets.insert(number, None);
         Self { space: space.clone(), number, blocked_by: None }
     }
 
@@ -95,7 +97,7 @@ impl Ticket {
     pub fn admit(&self, is_brief: bool, clock: &RisingClock, waker: &Waker) -> Admission {
         let reservations = &self.space.reservations;
         let mut state = reservations.state.lock();
-        if state.tickets.first() == Some(&self.number) {
+        if state.tickets.keys().next() == Some(&self.number) {
             // The flag comes first: whoever misses it has read an earlier time than this.
             reservations.is_held.store(1, SeqCst);
             let now_ms = clock.now_ms();
@@ -106,8 +108,8 @@ impl Ticket {
         if is_brief && (holder.is_none() || holder != self.blocked_by) {
             return Admission::Optimistic;
         }
-        if !state.waiters.iter().any(|known| known.will_wake(waker)) {
-            state.waiters.push(waker.clone());
+        if state.tickets.insert(self.number, Some(waker.clone())).flatten().is_none() && is_brief {
+            state.blocked.push(self.number);
         }
         Admission::Waiting
     }
@@ -124,12 +126,15 @@ impl Drop for Ticket {
     fn drop(&mut self) {
         let reservations = &self.space.reservations;
         let mut state = reservations.state.lock();
-        let was_oldest = state.tickets.first() == Some(&self.number);
+        let was_oldest = state.tickets.keys().next() == Some(&self.number);
         state.tickets.remove(&self.number);
         if was_oldest {
             state.holder = None;
             reservations.is_held.store(0, SeqCst);
-            let waiters = std::mem::take(&mut state.waiters);
+            let State { tickets, blocked, .. } = &mut *state;
+            blocked.extend(tickets.keys().next());
+            let waiters: Vec<_> =
+                blocked.drain(..).filter_map(|it| tickets.get_mut(&it)?.take()).collect();
             drop(state);
             waiters.into_iter().for_each(Waker::wake);
         }

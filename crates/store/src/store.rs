@@ -75,6 +75,8 @@ pub(crate) struct Core {
     spaces: DashMap<TenantId, Arc<Space>>,
     next_tenant: Mutex<u32>,
     epoch: CachePadded<AtomicU64>,
+    /// The latest time for which the epoch has been advanced.
+    epoch_ms: AtomicU64,
     memory_bytes: u64,
     seed: Option<u64>,
 }
@@ -96,6 +98,15 @@ impl Core {
 
     pub fn advance_epoch(&self) {
         self.epoch.fetch_add(1, SeqCst);
+    }
+
+    /// Makes sure that an epoch has begun since the clock reached `now_ms`.
+    #[inline]
+    pub fn advance_epoch_for(&self, now_ms: u64) {
+        if self.epoch_ms.load(SeqCst) < now_ms {
+            self.advance_epoch();
+            self.epoch_ms.fetch_max(now_ms, SeqCst);
+        }
     }
 
     /// The version for a commit that has locked its keys, whose highest version is `highest`.
@@ -143,13 +154,16 @@ impl Store {
             return Err(Error::TooLittleMemory(LEAST_MEMORY_BYTES));
         }
         let memory_bytes = options.memory_bytes.min(MOST_MEMORY_BYTES);
+        // Each lane holds segments that are not full yet, so little memory allows few.
+        let lanes = options.lanes.get().min((memory_bytes / LEAST_MEMORY_BYTES) as usize);
         let core = Arc::new(Core {
-            heap: Arc::new(Heap::new(memory_bytes as usize, options.lanes.get())?),
+            heap: Arc::new(Heap::new(memory_bytes as usize, lanes)?),
             clock: RisingClock::new(options.clock),
             arena: Arc::new(Arena::new(memory_bytes as usize)?),
             spaces: DashMap::new(),
             next_tenant: Mutex::new(TenantId::RESERVED.0),
             epoch: CachePadded::new(AtomicU64::new(1)),
+            epoch_ms: AtomicU64::new(0),
             memory_bytes,
             seed: options.seed,
         });
@@ -182,6 +196,7 @@ impl Store {
             while let Some(hash) = next {
                 next = with_turn(|turn| tenant.empty_page(hash, turn));
             }
+            _ = with_turn(|turn| tenant.space.index.shrink_emptied(turn));
             // Only now may the cleaner take its records for dead: their segments' counts are right.
             self.core.spaces.remove(&id);
         }

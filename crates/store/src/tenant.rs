@@ -11,7 +11,7 @@ use crate::space::{Key, Space};
 use crate::store::Core;
 use crate::sync::Backoff;
 use crate::turn::Turn;
-use crate::{Error, MAX_KEY_BYTES, ReadBuf, Result, Table, TenantId, Version};
+use crate::{Error, Expiry, MAX_KEY_BYTES, ReadBuf, Result, Table, TenantId, Version};
 
 /// How many keys to prefetch together: enough to hide memory's latency, and few enough that their
 /// records are still in the first cache when they are used.
@@ -53,6 +53,14 @@ impl Tenant {
     /// What the tenant stores.
     pub fn usage(&self) -> Usage {
         self.space.usage()
+    }
+
+    /// When a record that is written now expires, in milliseconds since the Unix epoch, or [`NEVER`].
+    /// A delay counts from the store's time, so that a reservation cannot shorten it.
+    #[doc(hidden)]
+    #[inline]
+    pub fn expires_at_ms(&self, expiry: Expiry) -> u64 {
+        expiry.resolve(|| self.core.clock.now_ms())
     }
 
     /// The time by which its records expire, in milliseconds since the Unix epoch.

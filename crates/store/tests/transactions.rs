@@ -142,3 +142,37 @@ fn a_write_buf_is_stored_as_it_was_filled() {
     let record = store.get(T, "key").unwrap().unwrap();
     assert_eq!((&record[..], record.expires_at()), (&[0, 7, 0][..], Some(1 << 60)));
 }
+
+#[test]
+fn a_transactions_time_is_never_before_that_of_one_whose_write_it_reads() {
+    let clock = Arc::new(ManualClock::default());
+    let store = Store::open(Options::default().clock(clock.clone())).unwrap();
+    let stamp = |tx: &mut Transaction| tx.now_ms().to_string();
+    clock.set_ms(100);
+    let elapsed = store.transaction(|tx| {
+        let now_ms = tx.now_ms();
+        if now_ms == 100 {
+            clock.set_ms(105);
+            store
+                .transaction(|other| Ok(stamp(other)).and_then(|now| other.put(T, "last", now)))?;
+        }
+        Ok::<_, Error>(now_ms as i64 - number(tx.get(T, "last")?))
+    });
+    assert_eq!(elapsed, Ok(0));
+}
+
+#[test]
+fn a_reservation_does_not_shorten_another_writers_expiry() {
+    let clock = Arc::new(ManualClock::default());
+    let store = Store::open(Options::default().clock(clock.clone())).unwrap();
+    let outcome = store.transaction(|tx| {
+        tx.increment(T, "hot", 1)?;
+        if store.put(T, "hot", "0").is_err() {
+            clock.advance(Duration::from_secs(2));
+            store.put_expiring(T, "lease", "mine", Expiry::After(Duration::from_secs(1)))?;
+        }
+        Ok::<_, Error>(())
+    });
+    assert_eq!(outcome, Ok(()));
+    assert_eq!(store.get(T, "lease").unwrap().unwrap().expires_at(), Some(3000));
+}

@@ -54,7 +54,7 @@ impl Tenant {
             batch.writes.iter().try_for_each(|write| {
                 let key = self.key(write.table, take(write.key_len))?;
                 let change = match write.value_len {
-                    Some(len) => Change::put(key, take(len), write.expiry.resolve(|| tx.now_ms()))?,
+                    Some(len) => Change::put(key, take(len), self.expires_at_ms(write.expiry))?,
                     None => Change::delete(key),
                 };
                 tx.write_if(&change, None)

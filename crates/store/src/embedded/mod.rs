@@ -81,7 +81,7 @@ impl Tenant {
         if_version: Option<Version>,
     ) -> Result<Version> {
         let key = self.key(table, key.as_ref())?;
-        let change = Change::put(key, value.as_ref(), expiry.resolve(|| self.now_ms()))?;
+        let change = Change::put(key, value.as_ref(), self.expires_at_ms(expiry))?;
         self.write_waiting(&change, if_version)
     }
 

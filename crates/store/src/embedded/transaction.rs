@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::panic::{self, AssertUnwindSafe};
 
 use super::batch::with_prefetched;
-use super::wait::{Reserving, block_on};
+use super::wait::{Queued, block_on};
 use crate::error::Abort;
 use crate::space::Key;
 use crate::turn::{Turn, with_turn};
@@ -46,7 +46,7 @@ impl Tenant {
         let mut txn = SPARE.try_with(Cell::take).ok().flatten().unwrap_or_default();
         let (outcome, ended) = loop {
             block_on(|waker| txn.begin(self, waker))?;
-            let _reserving = txn.is_reserving().then(Reserving::enter);
+            let _queued = txn.is_queued().then(Queued::enter);
             let attempt = || body(&mut Transaction { tenant: self, txn: &mut txn });
             let outcome = panic::catch_unwind(AssertUnwindSafe(attempt));
             let ended = with_turn(|turn| match outcome {
@@ -105,7 +105,7 @@ impl Transaction<'_> {
         expiry: Expiry,
     ) -> Result<()> {
         let key = self.tenant.key(table, key.as_ref())?;
-        let expires_at_ms = expiry.resolve(|| self.now_ms());
+        let expires_at_ms = self.tenant.expires_at_ms(expiry);
         self.txn.write(&Change::put(key, value.as_ref(), expires_at_ms)?);
         Ok(())
     }
@@ -131,7 +131,7 @@ impl Transaction<'_> {
     /// Sets or clears a record's expiry, and returns whether there was a record.
     pub fn expire(&mut self, table: Table, key: impl AsRef<[u8]>, expiry: Expiry) -> Result<bool> {
         let key = self.tenant.key(table, key.as_ref())?;
-        let expires_at_ms = expiry.resolve(|| self.now_ms());
+        let expires_at_ms = self.tenant.expires_at_ms(expiry);
         Ok(with_turn(|turn| self.txn.expire(self.tenant, &key, expires_at_ms, turn)))
     }
 

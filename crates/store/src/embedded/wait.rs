@@ -8,8 +8,8 @@ use std::thread::{self, Thread};
 use crate::{Error, Result};
 
 thread_local! {
-    /// Whether a transaction further up this thread's stack holds a reservation.
-    static IS_RESERVING: Cell<bool> = const { Cell::new(false) };
+    /// Whether a transaction further up this thread's stack is in a queue for a reservation.
+    static IS_QUEUED: Cell<bool> = const { Cell::new(false) };
 }
 
 struct Unpark(Thread);
@@ -28,7 +28,7 @@ pub fn block_on<T>(mut poll: impl FnMut(&Waker) -> Poll<T>) -> Result<T> {
     if let Poll::Ready(value) = poll(Waker::noop()) {
         return Ok(value);
     }
-    if IS_RESERVING.get() {
+    if IS_QUEUED.get() {
         return Err(Error::Nested);
     }
     let waker = Waker::from(Arc::new(Unpark(thread::current())));
@@ -40,17 +40,17 @@ pub fn block_on<T>(mut poll: impl FnMut(&Waker) -> Poll<T>) -> Result<T> {
     }
 }
 
-/// Marks this thread as the holder of a reservation, until it is dropped.
-pub struct Reserving(bool);
+/// Marks this thread as being in a queue for a reservation, until it is dropped.
+pub struct Queued(bool);
 
-impl Reserving {
+impl Queued {
     pub fn enter() -> Self {
-        Self(IS_RESERVING.replace(true))
+        Self(IS_QUEUED.replace(true))
     }
 }
 
-impl Drop for Reserving {
+impl Drop for Queued {
     fn drop(&mut self) {
-        IS_RESERVING.set(self.0);
+        IS_QUEUED.set(self.0);
     }
 }

@@ -78,11 +78,11 @@ impl Arena {
     }
 
     /// Frees lines that a reader may still be looking at.
-    pub fn retire(self: &Arc<Self>, lines: Range<usize>, turn: &Turn) {
+    pub fn retire(self: &Arc<Self>, all: Vec<Range<usize>>, turn: &Turn) {
         let arena = Arc::downgrade(self);
         turn.after_all(move || {
             if let Some(arena) = arena.upgrade() {
-                arena.free(lines);
+                all.into_iter().for_each(|lines| arena.free(lines));
             }
         });
     }

@@ -96,11 +96,7 @@ pub struct Index {
 
 impl Index {
     pub fn new(arena: Arc<Arena>) -> Result<Self> {
-        let [directory, page] = arena.allocate([1, 2])?;
-        Page::format(&arena.lines[page.clone()], 0);
-        arena.u32s(directory.start)[0].store(page.start as u32, Relaxed);
-        let root =
-            Root { directory: directory.start as u32, depth: 0, bucket_bits: 0, generation: 0 };
+        let root = Self::one_bucket(&arena, 0)?;
         static INDEXES: AtomicU64 = AtomicU64::new(1);
         let salt = INDEXES.fetch_add(1, Relaxed).wrapping_mul(0x9E37_79B9_7F4A_7C15);
         Ok(Self { arena, root: AtomicU64::new(root.word()), salt, pages: Mutex::new(1) })
@@ -193,11 +189,32 @@ impl Index {
         drop((filled, pages));
 
         full.freeze();
-        self.arena.retire(replaced, turn);
-        if reshaped {
-            self.arena.retire(old.directory_lines(), turn);
-        }
+        let directory = reshaped.then(|| old.directory_lines());
+        self.arena.retire([replaced].into_iter().chain(directory).collect(), turn);
         Ok(())
+    }
+
+    /// Gives back the memory of an index that is empty and takes no more entries.
+    pub fn shrink_emptied(&self, turn: &Turn) -> Result<()> {
+        let old = self.root();
+        let new = Self::one_bucket(&self.arena, old.generation + 1)?;
+        self.root.store(new.word(), Release);
+        self.arena.retire(self.all_lines(old), turn);
+        Ok(())
+    }
+
+    fn one_bucket(arena: &Arena, generation: u32) -> Result<Root> {
+        let [directory, page] = arena.allocate([1, 2])?;
+        Page::format(&arena.lines[page.clone()], 0);
+        arena.u32s(directory.start)[0].store(page.start as u32, Relaxed);
+        Ok(Root { directory: directory.start as u32, depth: 0, bucket_bits: 0, generation })
+    }
+
+    fn all_lines(&self, root: Root) -> Vec<Range<usize>> {
+        let mut all: Vec<_> = (0..1 << root.depth).map(|slot| self.lines_at(root, slot)).collect();
+        all.dedup();
+        all.push(root.directory_lines());
+        all
     }
 
     #[inline]
@@ -223,11 +240,6 @@ pub fn hash_after(page: &Page, hash: u32) -> Option<u32> {
 
 impl Drop for Index {
     fn drop(&mut self) {
-        let root = self.root();
-        let mut pages: Vec<_> =
-            (0..1 << root.depth).map(|slot| self.lines_at(root, slot)).collect();
-        pages.dedup();
-        pages.into_iter().for_each(|lines| self.arena.free(lines));
-        self.arena.free(root.directory_lines());
+        self.all_lines(self.root()).into_iter().for_each(|lines| self.arena.free(lines));
     }
 }

@@ -80,6 +80,8 @@ pub struct Txn {
     freed_segments: u64,
     /// The attempt's time, once something has needed it.
     now_ms: Option<u64>,
+    /// The commit epoch just before then. Whatever was written with a later time has a later epoch.
+    clock_epoch: u64,
     /// The first expiry time among the records that it saw as present.
     first_expiry_ms: u64,
     is_reserving: bool,
@@ -116,7 +118,12 @@ impl Txn {
     /// The attempt's time, which stands still, in milliseconds since the Unix epoch.
     #[inline]
     pub fn now_ms(&mut self, tenant: &Tenant) -> u64 {
-        *self.now_ms.get_or_insert_with(|| tenant.now_ms())
+        *self.now_ms.get_or_insert_with(|| {
+            self.clock_epoch = tenant.core.epoch();
+            let now_ms = tenant.now_ms();
+            tenant.core.advance_epoch_for(now_ms);
+            now_ms
+        })
     }
 
     /// Reads a record, or the attempt's own write. Until the attempt has ended, what it reads under
@@ -162,10 +169,15 @@ impl Txn {
     /// Ends the attempt and makes its writes take effect. Returns their version, if there are any.
     #[inline]
     pub fn commit(&mut self, tenant: &Tenant, turn: &Turn) -> Result<Version, Abort> {
-        let outcome = match self.writes.len() {
+        let mut outcome = match self.writes.len() {
             0 => self.validate_alone(tenant, turn),
             _ => self.commit_writes(tenant, turn),
         };
+        if let Err(Refusal::Failed(_)) = outcome {
+            // A limit too is reported only if the reads that led to it were consistent.
+            self.writes.clear();
+            outcome = self.validate_alone(tenant, turn).and(outcome);
+        }
         self.end(tenant, outcome)
     }
 
@@ -176,9 +188,9 @@ impl Txn {
         self.commit(tenant, turn).map(drop)
     }
 
-    /// Whether the attempt holds its tenant's reservation, so that other writers wait for it.
-    pub fn is_reserving(&self) -> bool {
-        self.is_reserving
+    /// Whether it is in its tenant's queue for the reservation, so that others may be waiting for it.
+    pub fn is_queued(&self) -> bool {
+        self.contention.as_ref().is_some_and(|contention| contention.ticket.is_some())
     }
 
     #[inline(always)]
@@ -283,7 +295,14 @@ impl Txn {
             newest => newest == Some(read.version),
         };
         self.reads.since(0).all(is_unchanged)
-            && (self.first_expiry_ms == NEVER || tenant.now_ms() < self.first_expiry_ms)
+            && self.now_ms.is_none_or(|then| self.is_timely(then, tenant.now_ms()))
+    }
+
+    /// Whether the attempt's time still fits what it has read: nothing has expired since, and
+    /// nothing can have been written by a transaction that had a later time.
+    fn is_timely(&self, then_ms: u64, now_ms: u64) -> bool {
+        let is_older = |(_, read): (Key, Observed)| read.version.epoch() <= self.clock_epoch;
+        now_ms == then_ms || (now_ms < self.first_expiry_ms && self.reads.since(0).all(is_older))
     }
 
     /// A key with no entry may have come and gone unseen, unless all that the cleaner has purged
