@@ -37,6 +37,7 @@ mod space;
 mod store;
 mod sync;
 mod tenant;
+mod tier;
 mod turn;
 mod txn;
 
@@ -47,6 +48,7 @@ pub use heap::ReadBuf;
 pub use names::{Cursor, Expiry, MAX_KEY_BYTES, MAX_VALUE_BYTES, Table, TenantId, Version};
 pub use store::{Options, Store};
 pub use tenant::{Tenant, Usage};
+pub use tier::Tier;
 
 /// The store for a scheduler: nothing here waits for another transaction, and reads borrow.
 ///

@@ -181,6 +181,14 @@ impl Store {
         Some(Tenant { core: self.core.clone(), space })
     }
 
+    /// The ids of the tenants that [`create_tenant`](Self::create_tenant) has added, in order.
+    pub fn tenant_ids(&self) -> Vec<TenantId> {
+        let ids = self.core.spaces.iter().map(|space| space.id);
+        let mut ids: Vec<_> = ids.filter(|id| *id > TenantId::DEFAULT).collect();
+        ids.sort_unstable();
+        ids
+    }
+
     /// The space in which the server and the runtime keep tenants and extensions.
     #[doc(hidden)]
     pub fn reserved(&self) -> &Tenant {
