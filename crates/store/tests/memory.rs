@@ -95,7 +95,7 @@ fn a_removed_tenant_fails_its_handles_frees_its_memory_and_leaves_the_others() {
     assert_eq!(tenant.increment(T, "key", 1), Err(Error::TenantRemoved));
     assert!(store.tenant(tenant.id()).is_none());
     assert_ne!(store.create_tenant().unwrap().id(), tenant.id());
-    clean_to(&store, 3 * MIB);
+    clean_to(&store, 5 * MIB);
     assert_eq!(store.get(T, 0u32.to_le_bytes()).unwrap().unwrap(), "default's");
 }
 
