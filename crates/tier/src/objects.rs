@@ -1,9 +1,10 @@
 //! A [`Tier`] over an `object_store` client: each operation blocks, and has a deadline.
 
+use std::error::Error as _;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
-use std::{fmt, io};
+use std::{fmt, io, iter};
 
 use object_store::path::Path;
 use object_store::{GetOptions, ObjectStore, ObjectStoreExt};
@@ -87,8 +88,13 @@ async fn in_time<T>(
 
 /// Keeps only a kind and a message, since the causes behind it may quote a signed request.
 fn io_error(cause: object_store::Error) -> io::Error {
-    let message = without_secrets(&cause.to_string());
-    io::Error::new(io::Error::from(cause).kind(), message)
+    let mut message = cause.to_string();
+    // The client's own message leaves out why a connection failed.
+    let root = iter::successors(cause.source(), |&it| it.source()).last().map(ToString::to_string);
+    if let Some(root) = root.filter(|root| !message.contains(root)) {
+        message = format!("{message}: {root}");
+    }
+    io::Error::new(io::Error::from(cause).kind(), without_secrets(&message))
 }
 
 /// Drops the passwords and queries of URLs. Of a service's XML reply, which may echo the signed
