@@ -54,7 +54,7 @@ fn wrong_usage_exits_with_2_and_a_remedy() {
         ("get key --table many", "--table"),
         ("serve --listen 127.0.0.1:0 --memory lots", "512MiB"),
         ("serve --listen 127.0.0.1:0 --workers 0", "--workers"),
-        ("serve --listen 127.0.0.1:0 --durability sync", "off"),
+        ("serve --listen 127.0.0.1:0 --durability always", "periodic"),
     ] {
         assert_has(&shell.fails(2, line), remedy);
     }

@@ -66,12 +66,13 @@ pub fn run() -> Result<()> {
     compare_views(&shop, &rival)?;
 
     story.heading("Throughput of one worker: 95% reads, 100,000 records, every reply checked")?;
+    say("durability is sync, the default: a reply waits until what it shows is on disk")?;
     measure(server.admin_url(), "plain", "gets and puts")?;
     measure(server.admin_url(), "call", "calls to an extension")?;
     if cfg!(debug_assertions) {
         say("this is a debug build; one made with --release is many times faster")?;
     }
-    Ok(())
+    Ok(server.stop()?)
 }
 
 struct Story {

@@ -14,7 +14,7 @@ use crate::target::DEFAULT_DATA;
 
 #[derive(clap::Args)]
 pub struct Serve {
-    /// The folder for admin.url and default.url
+    /// The folder for the store, admin.url and default.url
     #[arg(long, value_name = "DIR", default_value = DEFAULT_DATA)]
     data: PathBuf,
 
@@ -27,18 +27,30 @@ pub struct Serve {
     #[arg(long, value_name = "N")]
     workers: Option<NonZeroUsize>,
 
-    /// The most memory that records and indexes may take: 512MiB, 2g [default: 3/4 of all]
+    /// The most memory that the process may take: 512MiB, 2g [default: 3/4 of all]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     memory: Option<u64>,
 
-    /// What survives a restart
-    #[arg(long, value_enum, default_value = "off")]
+    /// What a crash or a power loss may undo
+    #[arg(long, value_enum, default_value = "sync")]
     durability: Durability,
+
+    /// A folder, or an s3://, az:// or gs:// URL, that receives sealed segments
+    #[arg(long, value_name = "URL")]
+    shared_tier: Option<String>,
+
+    /// The most that the local disk keeps of the shared tier [default: 16GiB]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size, requires = "shared_tier")]
+    disk_cache: Option<u64>,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Durability {
-    /// Nothing: records stay in memory
+    /// Nothing that a reply has shown
+    Sync,
+    /// The last second at most
+    Periodic,
+    /// Everything: records, tenants and extensions stay in memory
     Off,
 }
 
@@ -52,19 +64,25 @@ impl Serve {
         config.listen = self.listen;
         config.workers = self.workers;
         config.memory_bytes = self.memory;
+        config.durability = match self.durability {
+            Durability::Sync => tenon_server::Durability::Sync,
+            Durability::Periodic => tenon_server::Durability::Periodic,
+            Durability::Off => tenon_server::Durability::Off,
+        };
+        config.shared_tier = self.shared_tier;
+        config.disk_cache_bytes = self.disk_cache.unwrap_or(config.disk_cache_bytes);
         let server = Server::start(config)?;
-        match self.durability {
-            Durability::Off => tracing::warn!(
+        if let Durability::Off = self.durability {
+            tracing::warn!(
                 "durability is off: records stay in memory, and are lost when the server stops"
-            ),
+            );
         }
         // A server goes on serving when nobody reads its output.
         _ = output::print(format_args!("ready on {}", server.address()));
 
         signals.forever().next();
         tracing::info!("stopping");
-        drop(server);
-        Ok(())
+        server.stop().context("cannot close the store")
     }
 }
 
@@ -74,6 +92,6 @@ fn parse_address(text: &str) -> Result<SocketAddr, String> {
     addresses.next().ok_or_else(|| remedy.to_owned())
 }
 
-fn parse_size(text: &str) -> Result<u64, &'static str> {
+pub fn parse_size(text: &str) -> Result<u64, &'static str> {
     parse_size::parse_size(text).map_err(|_| "write a size, such as 512MiB or 2g")
 }

@@ -12,11 +12,13 @@ use tenon_protocol::control::{ExtensionInfo, LogLine, Pushed};
 use tenon_protocol::{Error, ErrorKind, FromValue, IntoArgs, List};
 use tenon_sdk::abi;
 use tenon_store::engine::{Published, Turn, block_on, with_turn};
-use tenon_store::{Table, Tenant};
+use tenon_store::{Store, Table, Tenant};
 
 use crate::frame::KEPT_BYTES;
 use crate::library::Library;
 use crate::log::Log;
+use crate::runtime::digest;
+use crate::saved::{Entry, Shelf};
 use crate::{Limits, Progress, Runner, Runtime, check_name, quoted, store_error};
 
 /// How many extensions a tenant may have.
@@ -61,13 +63,19 @@ impl Function {
     }
 }
 
-/// A tenant's functions at one instant, each under `extension.function`.
+/// A tenant's functions at one instant.
 #[derive(Default)]
-struct Functions(HashMap<Box<[u8]>, Arc<Function>>);
+struct Functions {
+    /// Each under `extension.function`.
+    callable: HashMap<Box<[u8]>, Arc<Function>>,
+    /// What a caller of each disabled extension is told.
+    disabled: HashMap<Box<[u8]>, Error>,
+}
 
 struct Extension {
     version: u64,
-    library: Arc<Library>,
+    /// Or why it is disabled.
+    library: Result<Arc<Library>, Error>,
     /// It lasts from one version to the next.
     log: Arc<Log>,
 }
@@ -76,18 +84,48 @@ struct Extension {
 pub struct Extensions {
     runtime: Runtime,
     tenant: Tenant,
+    shelf: Option<Shelf>,
+    /// Locked while a change is being saved, so a worker must not take it.
     installed: Mutex<BTreeMap<String, Extension>>,
     /// Replaced whole with each change, so that a call sees one version or the other.
     functions: Published<Functions>,
 }
 
 impl Extensions {
-    /// Starts with none. Their functions will see the records of `tenant` and no others.
+    /// The extensions that `store` holds for `tenant`, which is one of its own. Every change is
+    /// committed to `store` before it takes effect. Keep one of these for each tenant.
+    ///
+    /// It needs no `rustc`, unless an extension was built for another version of the ABI. One that
+    /// then fails to build is disabled: it lists no functions, and its callers are told why.
+    pub fn open(runtime: &Runtime, store: &Store, tenant: &Tenant) -> Result<Self, Error> {
+        let shelf = Shelf { store: store.clone(), tenant: tenant.id() };
+        let mut installed = BTreeMap::new();
+        for (name, entry) in shelf.entries()? {
+            let library = runtime.library(entry.digest, || revive(runtime, &shelf, &name, entry));
+            let library = library.map_err(|cause| {
+                tracing::warn!(tenant = tenant.id().0, extension = name, ?cause, "disabled");
+                let message = format!(
+                    "extension {name:?} is disabled until it is pushed again, since it could not be loaded or rebuilt: {cause}"
+                );
+                Error::new(ErrorKind::Unavailable, message)
+            });
+            let extension = Extension { version: entry.version, library, log: Arc::default() };
+            installed.insert(name, extension);
+        }
+        let extensions =
+            Self { shelf: Some(shelf), installed: installed.into(), ..Self::new(runtime, tenant) };
+        extensions.publish(&extensions.installed.lock());
+        Ok(extensions)
+    }
+
+    /// Starts with none and, unlike [`open`](Self::open), saves none. Their functions will see the
+    /// records of `tenant` and no others.
     pub fn new(runtime: &Runtime, tenant: &Tenant) -> Self {
         let (runtime, tenant) = (runtime.clone(), tenant.clone());
         Self {
             runtime,
             tenant,
+            shelf: None,
             installed: Mutex::default(),
             functions: Published::new(Functions::default()),
         }
@@ -99,7 +137,8 @@ impl Extensions {
     /// refused, that version stays.
     pub fn push(&self, name: &str, file_name: &str, source: &str) -> Result<Pushed, Error> {
         check_name("an extension", name)?;
-        let library = self.runtime.library(file_name, source)?;
+        let digest = digest(file_name, source);
+        let library = self.runtime.library(digest, || self.runtime.build(file_name, source))?;
         let mut installed = self.installed.lock();
         let (version, log) = match installed.get(name) {
             Some(old) => (old.version + 1, old.log.clone()),
@@ -109,11 +148,10 @@ impl Extensions {
                 return Err(Error::new(ErrorKind::Limit, message));
             }
         };
-        let extension = Extension { version, library, log };
-        let pushed = Pushed {
-            extension: extension.info(name),
-            warnings: extension.library.warnings.clone(),
-        };
+        self.save(|shelf| shelf.put(name, Entry { version, digest }, &library.code))?;
+        let warnings = library.code.warnings.clone();
+        let extension = Extension { version, library: Ok(library), log };
+        let pushed = Pushed { extension: extension.info(name), warnings };
         installed.insert(name.to_owned(), extension);
         self.publish(&installed);
         Ok(pushed)
@@ -122,16 +160,20 @@ impl Extensions {
     /// Removes an extension and its log. Calls under way finish, and its records stay.
     pub fn remove(&self, name: &str) -> Result<(), Error> {
         let mut installed = self.installed.lock();
-        installed.remove(name).ok_or_else(|| no_extension(name.as_bytes()))?;
+        installed.get(name).ok_or_else(|| no_extension(name.as_bytes()))?;
+        self.save(|shelf| shelf.remove(name))?;
+        installed.remove(name);
         self.publish(&installed);
         Ok(())
     }
 
     /// Removes every extension.
-    pub fn clear(&self) {
+    pub fn clear(&self) -> Result<(), Error> {
         let mut installed = self.installed.lock();
+        self.save(Shelf::clear)?;
         installed.clear();
         self.publish(&installed);
+        Ok(())
     }
 
     /// Every extension, by name.
@@ -194,13 +236,24 @@ impl Extensions {
     #[inline]
     pub fn find<'t>(&'t self, name: &[u8], turn: &'t Turn) -> Result<&'t Arc<Function>, Error> {
         let functions = self.functions.get(turn);
-        functions.0.get(name).ok_or_else(|| functions.not_found(name))
+        functions.callable.get(name).ok_or_else(|| functions.not_found(name))
+    }
+
+    fn save(&self, change: impl FnOnce(&Shelf) -> Result<(), Error>) -> Result<(), Error> {
+        self.shelf.as_ref().map_or(Ok(()), change)
     }
 
     fn publish(&self, installed: &BTreeMap<String, Extension>) {
         let mut functions = Functions::default();
         for (name, Extension { library, log, .. }) in installed {
-            for (info, entry) in &library.functions {
+            let library = match library {
+                Ok(library) => library,
+                Err(reason) => {
+                    functions.disabled.insert(name.as_bytes().into(), reason.clone());
+                    continue;
+                }
+            };
+            for (info, entry) in library.code.functions.iter().zip(&library.entries) {
                 let function = Function {
                     entry: *entry,
                     limits: self.runtime.limits,
@@ -211,7 +264,7 @@ impl Extensions {
                     _library: library.clone(),
                 };
                 let full_name = format!("{name}.{}", info.name);
-                functions.0.insert(full_name.into_bytes().into(), Arc::new(function));
+                functions.callable.insert(full_name.into_bytes().into(), Arc::new(function));
             }
         }
         self.functions.replace(functions);
@@ -220,7 +273,7 @@ impl Extensions {
 
 impl Extension {
     fn info(&self, name: &str) -> ExtensionInfo {
-        let functions = self.library.functions.iter().map(|(info, _)| info.clone()).collect();
+        let functions = self.library.iter().flat_map(|it| it.code.functions.clone()).collect();
         ExtensionInfo { name: name.to_owned(), version: self.version, functions }
     }
 }
@@ -232,7 +285,10 @@ impl Functions {
             let message = format!("{} names no function; write EXTENSION.FUNCTION", quoted(name));
             return Error::new(ErrorKind::NotFound, message);
         };
-        let siblings = self.0.iter().filter(|(other, _)| other.starts_with(&name[..=dot]));
+        if let Some(reason) = self.disabled.get(&name[..dot]) {
+            return reason.clone();
+        }
+        let siblings = self.callable.iter().filter(|(other, _)| other.starts_with(&name[..=dot]));
         let mut siblings: Vec<_> = siblings.map(|(_, function)| function.name.as_str()).collect();
         if siblings.is_empty() {
             return no_extension(&name[..dot]);
@@ -245,6 +301,22 @@ impl Functions {
             format!("extension {extension} has no function {function}; it has {known}{more}");
         Error::new(ErrorKind::NotFound, message)
     }
+}
+
+/// Loads a saved extension, or builds it again if what was saved is of no use here.
+fn revive(runtime: &Runtime, shelf: &Shelf, name: &str, entry: Entry) -> Result<Library, Error> {
+    let code = shelf.code(&entry.digest)?;
+    if code.abi_version == abi::VERSION
+        && let Ok(library) = runtime.load(code.clone())
+    {
+        return Ok(library);
+    }
+    tracing::info!(tenant = shelf.tenant.0, extension = name, "rebuilding");
+    let library = runtime.build(&code.file_name, &code.source)?;
+    if let Err(cause) = shelf.put(name, entry, &library.code) {
+        tracing::warn!(%cause, "cannot save a rebuilt extension; the next start builds it again");
+    }
+    Ok(library)
 }
 
 fn no_extension(name: &[u8]) -> Error {

@@ -6,7 +6,7 @@
 //! use tenon_store::{Options, Store};
 //!
 //! let store = Store::open(Options::default())?;
-//! let extensions = Extensions::new(&Runtime::new()?, &store);
+//! let extensions = Extensions::open(&Runtime::new()?, &store, &store)?;
 //! extensions.push("bank", "bank.rs", &std::fs::read_to_string("extensions/bank.rs")?)?;
 //! extensions.call::<()>("bank.open", ("alice", 100))?;
 //! assert_eq!(extensions.call::<u64>("bank.balance", ("alice",))?, 100);
@@ -25,13 +25,18 @@ mod host;
 mod library;
 mod log;
 mod meter;
+mod record;
 mod running;
 mod runtime;
+mod saved;
 mod stack;
 
 pub use call::{Call, Progress, Runner};
 pub use error::{check_name, quoted, store_error};
 pub use extensions::{Extensions, Function};
+#[doc(hidden)]
+pub use record::Reserved;
 pub use runtime::{Limits, Runtime};
+pub use saved::{SavedExtension, saved_extensions, sweep_extensions};
 pub use tenon_protocol::control::{ExtensionInfo, FunctionInfo, LogLine, Pushed};
 pub use tenon_protocol::{Error, ErrorKind, FromValue, IntoArgs, Value};

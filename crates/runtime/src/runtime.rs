@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use dashmap::DashMap;
 use parking_lot::Mutex;
-use sha2::{Digest, Sha256};
+use sha2::{Digest as _, Sha256};
 use tenon_protocol::Error;
 use tenon_sandbox_compiler::Compiler;
 
 use crate::error::build_error;
-use crate::library::Library;
+use crate::library::{Code, Library};
 
 /// What one call may use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,14 +35,17 @@ pub struct Runtime {
     pub(crate) limits: Limits,
 }
 
+/// Names a source: the hash of its file's name and text.
+pub type Digest = [u8; 32];
+
 /// The library of one source, if it is loaded. It is locked while that source is being built.
 type Slot = Arc<Mutex<Weak<Library>>>;
 
 struct Shared {
     compiler: Compiler,
     folder: PathBuf,
-    /// By the digest of the file's name and text, so that tenants who push the same share it.
-    libraries: DashMap<[u8; 32], Slot>,
+    /// Tenants who push the same source share its library.
+    libraries: DashMap<Digest, Slot>,
 }
 
 impl Runtime {
@@ -74,21 +77,36 @@ impl Runtime {
         self.shared.libraries.iter().filter(|slot| is_loaded(slot)).count()
     }
 
-    /// Builds and loads a source, unless it is loaded already.
-    pub(crate) fn library(&self, file_name: &str, source: &str) -> Result<Arc<Library>, Error> {
-        let Shared { compiler, folder, libraries } = &*self.shared;
-        let digest = Sha256::new().chain_update(Sha256::digest(file_name)).chain_update(source);
-        let slot = libraries.entry(digest.finalize().into()).or_default().clone();
+    /// The library of a source, which `load` makes unless it is loaded already.
+    pub(crate) fn library(
+        &self,
+        digest: Digest,
+        load: impl FnOnce() -> Result<Library, Error>,
+    ) -> Result<Arc<Library>, Error> {
+        let libraries = &self.shared.libraries;
+        let slot = libraries.entry(digest).or_default().clone();
         let mut slot = slot.lock();
         if let Some(library) = slot.upgrade() {
             return Ok(library);
         }
         libraries.retain(|_, other| Arc::strong_count(other) > 1 || is_loaded(other));
-        let artifact = compiler.build(file_name, source).map_err(build_error)?;
-        let library = Arc::new(Library::load(artifact, folder)?);
+        let library = Arc::new(load()?);
         *slot = Arc::downgrade(&library);
         Ok(library)
     }
+
+    pub(crate) fn build(&self, file_name: &str, source: &str) -> Result<Library, Error> {
+        let artifact = self.shared.compiler.build(file_name, source).map_err(build_error)?;
+        self.load(Code::new(file_name, source, artifact))
+    }
+
+    pub(crate) fn load(&self, code: Code) -> Result<Library, Error> {
+        Library::load(code, &self.shared.folder)
+    }
+}
+
+pub fn digest(file_name: &str, source: &str) -> Digest {
+    Sha256::new().chain_update(Sha256::digest(file_name)).chain_update(source).finalize().into()
 }
 
 fn is_loaded(slot: &Slot) -> bool {

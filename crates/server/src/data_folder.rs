@@ -1,18 +1,22 @@
 //! The server's folder: one server at a time, readable by its user alone.
 
-use std::fs::{DirBuilder, File, TryLockError};
+use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, Write};
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use tempfile::NamedTempFile;
+use tempfile::TempPath;
 use tenon_protocol::Url;
 
 use crate::StartError;
 
+/// The store's folder, inside the data folder.
+pub const STORE_FOLDER: &str = "store";
+
 pub struct DataFolder {
     pub path: PathBuf,
-    _lock: File,
+    /// The folder itself, locked.
+    handle: File,
 }
 
 impl DataFolder {
@@ -22,7 +26,7 @@ impl DataFolder {
         DirBuilder::new().recursive(true).mode(0o700).create(&path).map_err(failed)?;
         let lock = File::open(&path).map_err(failed)?;
         match lock.try_lock() {
-            Ok(()) => Ok(Self { path, _lock: lock }),
+            Ok(()) => Ok(Self { path, handle: lock }),
             Err(TryLockError::WouldBlock) => Err(StartError::FolderInUse(given.to_owned())),
             Err(TryLockError::Error(cause)) => Err(failed(cause)),
         }
@@ -33,11 +37,38 @@ impl DataFolder {
         self.path.join("builds")
     }
 
-    /// Replaces `NAME.url`, with mode 0600, so that a reader sees the old URL or the new.
-    pub fn write_url(&self, url: &Url) -> io::Result<()> {
-        let mut file = NamedTempFile::new_in(&self.path)?;
+    /// What `NAME.url` holds, unless it is missing or no URL.
+    pub fn read_url(&self, name: &str) -> Option<Url> {
+        fs::read_to_string(self.url_path(name)).ok()?.parse().ok()
+    }
+
+    /// Writes the next `NAME.url` beside the present one, with mode 0600.
+    pub fn draft_url(&self, url: &Url) -> io::Result<UrlDraft<'_>> {
+        let target = self.url_path(&url.name);
+        let draft = TempPath::try_from_path(target.with_extension("url.new"))?;
+        let mut file =
+            File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
         writeln!(file, "{url}")?;
-        file.persist(self.path.join(format!("{}.url", url.name)))?;
-        Ok(())
+        file.sync_all()?;
+        Ok(UrlDraft { folder: self, draft, target })
+    }
+
+    fn url_path(&self, name: &str) -> PathBuf {
+        self.path.join(format!("{name}.url"))
+    }
+}
+
+/// A URL file that is written but not yet in place. Dropping it removes it.
+pub struct UrlDraft<'a> {
+    folder: &'a DataFolder,
+    draft: TempPath,
+    target: PathBuf,
+}
+
+impl UrlDraft<'_> {
+    /// A reader, also after a crash, sees the old URL or the new.
+    pub fn publish(self) -> io::Result<()> {
+        self.draft.persist(self.target)?;
+        self.folder.handle.sync_all()
     }
 }

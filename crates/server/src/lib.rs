@@ -9,15 +9,22 @@
 //! ```
 #![forbid(unsafe_code)]
 
+mod backup;
 mod batch;
+mod config;
 mod control;
 mod data_folder;
 mod operation;
 mod prepare;
+mod saved;
 mod server;
 mod service;
 mod sessions;
 mod tenants;
 mod transact;
 
-pub use server::{Config, Server, StartError};
+pub use config::{Config, Durability};
+pub use data_folder::STORE_FOLDER;
+pub use saved::{SavedTenant, saved_tenants};
+pub use server::{Server, StartError};
+pub use tenon_runtime::SavedExtension;

@@ -11,10 +11,11 @@ use socket2::{Domain, Socket, Type};
 use tenon_dispatch::{Pool, Stats};
 use tenon_protocol::Url;
 use tenon_runtime::Runtime;
-use tenon_store::{Options, Store};
+use tenon_store::Store;
 
+use crate::Config;
 use crate::control::{Control, ControlThreads};
-use crate::data_folder::DataFolder;
+use crate::data_folder::{DataFolder, STORE_FOLDER};
 use crate::service::Tenon;
 use crate::tenants::Tenants;
 
@@ -23,28 +24,6 @@ const BACKLOG: i32 = 4096;
 
 /// More workers than this is a mistake in typing.
 const MOST_WORKERS: usize = 1024;
-
-/// How to run a server.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Config {
-    /// The folder for the URL files and for builds. It is made if need be.
-    pub data: PathBuf,
-    /// The address to serve. The default is `127.0.0.1:7411`; port 0 takes any that is free.
-    pub listen: SocketAddr,
-    /// The default is one worker for each core that the process may run on.
-    pub workers: Option<NonZeroUsize>,
-    /// The most that records and indexes may take. The default is three quarters of the machine's.
-    pub memory_bytes: Option<u64>,
-}
-
-impl Config {
-    /// The defaults, with this data folder.
-    pub fn new(data: impl Into<PathBuf>) -> Self {
-        let listen = (Ipv4Addr::LOCALHOST, 7411).into();
-        Self { data: data.into(), listen, workers: None, memory_bytes: None }
-    }
-}
 
 /// Why a server did not start.
 #[derive(Debug, thiserror::Error)]
@@ -64,6 +43,26 @@ pub enum StartError {
     /// There are too many workers.
     #[error("a server has at most {MOST_WORKERS} workers; one for each core is best")]
     TooManyWorkers,
+    /// The memory limit is below this many bytes, which the server needs.
+    #[error("the memory limit is too low; give at least {} MiB, or run fewer workers", .0 >> 20)]
+    TooLittleMemory(u64),
+    /// Durability is off, and the data folder holds a store.
+    #[error(
+        "the data folder {0:?} holds a store, which --durability off would not serve; leave that flag out, or choose another folder with --data"
+    )]
+    OffWithStore(PathBuf),
+    /// Durability is off, and there is a shared tier.
+    #[error("with --durability off nothing reaches --shared-tier; leave one of them out")]
+    OffWithTier,
+    /// The shared tier cannot be opened.
+    #[error(transparent)]
+    Tier(#[from] tenon_tier::Error),
+    /// The tenants or their extensions cannot be read from the store, or written to it.
+    #[error("cannot bring back the tenants")]
+    Tenants(#[from] tenon_protocol::Error),
+    /// The store names this tenant, and lacks its records.
+    #[error("the store names the tenant {0:?} but does not have it; restore a backup")]
+    TenantMissing(String),
     /// The store cannot be opened.
     #[error(transparent)]
     Store(#[from] tenon_store::Error),
@@ -72,14 +71,28 @@ pub enum StartError {
     Threads(io::Error),
 }
 
-/// A running server. Dropping it stops it.
+/// A running server. Dropping it stops it, as [`stop`](Self::stop) does, but only logs a failure.
 pub struct Server {
     address: SocketAddr,
     admin_url: Url,
     default_url: Url,
-    // In this order: the workers feed the control threads.
-    _pool: Pool<Tenon>,
-    _threads: ControlThreads,
+    running: Option<Running>,
+}
+
+struct Running {
+    pool: Pool<Tenon>,
+    threads: ControlThreads,
+    /// It has the store, and the lock on the data folder.
+    control: Arc<Control>,
+}
+
+impl Running {
+    fn stop(self) -> Result<(), tenon_store::Error> {
+        // In this order: the workers feed the control threads, and both write to the store.
+        drop(self.pool);
+        drop(self.threads);
+        self.control.store.close()
+    }
 }
 
 impl Server {
@@ -90,25 +103,33 @@ impl Server {
         if workers.get() > MOST_WORKERS {
             return Err(StartError::TooManyWorkers);
         }
-        let mut options = Options::default().lanes(workers);
-        if let Some(memory_bytes) = config.memory_bytes {
-            options = options.memory_bytes(memory_bytes);
-        }
-        let store = Store::open(options)?;
+        let options = config.store_options(&config.data.join(STORE_FOLDER), workers)?;
         let folder = DataFolder::open(&config.data)?;
         let (listener, address) =
             listen(config.listen).map_err(|cause| StartError::Listen(config.listen, cause))?;
 
+        let store = Store::open(options)?;
         let runtime = Runtime::in_folder(folder.builds());
         let (tenants, [admin_url, default_url]) =
-            Tenants::new(store.clone(), runtime.clone(), folder, reachable(address))?;
+            Tenants::open(store.clone(), runtime.clone(), folder, reachable(address))?;
         let stats = Stats::new(workers);
         let control = Arc::new(Control { tenants, runtime, store, stats: stats.clone() });
         let (threads, queues) =
             ControlThreads::start(&control, workers).map_err(StartError::Threads)?;
-        let pool = Pool::start(Tenon { control, queues }, listener, &stats)
+        let pool = Pool::start(Tenon { control: control.clone(), queues }, listener, &stats)
             .map_err(StartError::Threads)?;
-        Ok(Self { address, admin_url, default_url, _pool: pool, _threads: threads })
+        Ok(Self {
+            address,
+            admin_url,
+            default_url,
+            running: Some(Running { pool, threads, control }),
+        })
+    }
+
+    /// Answers the requests that it has received, and closes the store. After an error, the next
+    /// start recovers the store as it would after a crash.
+    pub fn stop(mut self) -> Result<(), tenon_store::Error> {
+        self.running.take().map_or(Ok(()), Running::stop)
     }
 
     /// The address that it listens on.
@@ -124,6 +145,14 @@ impl Server {
     /// The URL of the tenant `default`, as it was at the start.
     pub fn default_url(&self) -> &Url {
         &self.default_url
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        if let Some(Err(cause)) = self.running.take().map(Running::stop) {
+            tracing::error!(%cause, "cannot close the store");
+        }
     }
 }
 

@@ -1,26 +1,25 @@
-//! The tenants by name, and their tokens, of which only hashes are kept.
+//! The tenants by name, and their tokens, of which only hashes are kept. Workers read the map
+//! in memory; each change is committed to the store before it shows there.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use sha2::{Digest, Sha256};
 use tenon_dispatch::Account;
 use tenon_protocol::control::{OPERATOR, TenantInfo, Token};
 use tenon_protocol::{Error, ErrorKind, Url};
 use tenon_runtime::{Extensions, Runtime, check_name, quoted, store_error};
-use tenon_store::{Store, Tenant};
+use tenon_store::{Store, Tenant, TenantId};
 
 use crate::StartError;
 use crate::data_folder::DataFolder;
+use crate::saved::{self, TenantRecord, TokenHash};
 
 /// The tenant that every server has.
 const DEFAULT: &str = "default";
-
-/// A token is 192 random bits, so a fast hash is enough, and comparing hashes gives nothing away.
-type TokenHash = [u8; 32];
 
 /// What one token of a tenant allows, for as long as it is the tenant's token.
 pub struct Grant {
@@ -47,13 +46,9 @@ impl Grant {
         TenantInfo { name: self.name.clone(), records, stored_bytes, extensions }
     }
 
-    fn issue(name: &str, tenant: Tenant, extensions: Arc<Extensions>) -> (Arc<Self>, Token) {
-        let (token, is_revoked) = (new_token(), AtomicBool::new(false));
-        let token_hash = hash(&token);
-        (
-            Arc::new(Self { tenant, extensions, is_revoked, name: name.to_owned(), token_hash }),
-            token,
-        )
+    fn new(name: &str, token_hash: TokenHash, tenant: Tenant, extensions: Arc<Extensions>) -> Self {
+        let is_revoked = AtomicBool::new(false);
+        Self { tenant, extensions, is_revoked, name: name.to_owned(), token_hash }
     }
 
     fn revoke(&self) {
@@ -70,6 +65,8 @@ pub enum Identity {
 
 pub struct Tenants {
     grants: RwLock<BTreeMap<String, Arc<Grant>>>,
+    /// Held for the whole of a change, which waits for the disk, so that `grants` need not be.
+    changing: Mutex<()>,
     operator_hash: TokenHash,
     store: Store,
     runtime: Runtime,
@@ -78,23 +75,61 @@ pub struct Tenants {
 }
 
 impl Tenants {
-    /// Makes the operator and the tenant `default`, and returns their URLs, which it has written.
-    pub fn new(
+    /// Brings back the tenants in `store`, and returns the URLs of the operator and of `default`,
+    /// which are also in their files.
+    pub fn open(
         store: Store,
         runtime: Runtime,
         folder: DataFolder,
         address: SocketAddr,
     ) -> Result<(Self, [Url; 2]), StartError> {
-        let extensions = Arc::new(Extensions::new(&runtime, &store));
-        let (grant, default_token) = Grant::issue(DEFAULT, Tenant::clone(&store), extensions);
-        let (grants, operator_token) =
-            (RwLock::new([(DEFAULT.to_owned(), grant)].into()), new_token());
-        let tenants =
-            Self { grants, operator_hash: hash(&operator_token), store, runtime, folder, address };
-        let urls = [tenants.url(OPERATOR, operator_token), tenants.url(DEFAULT, default_token)];
-        let written = urls.iter().try_for_each(|url| tenants.folder.write_url(url));
-        written.map_err(|cause| StartError::Folder(tenants.folder.path.clone(), cause))?;
+        let mut records = TenantRecord::all(&store)?;
+        if let Err(cause) = saved::sweep(&store, &records) {
+            tracing::warn!(%cause, "what is left of deleted tenants stays until the next start");
+        }
+        let (grants, changing, operator_hash) = Default::default();
+        let mut tenants = Self { grants, changing, operator_hash, store, runtime, folder, address };
+        let urls = [
+            tenants.keep_url(OPERATOR, TenantId::RESERVED, &mut records)?,
+            tenants.keep_url(DEFAULT, TenantId::DEFAULT, &mut records)?,
+        ];
+        for (name, record) in records {
+            match tenants.store.tenant(record.id()) {
+                _ if name == OPERATOR => tenants.operator_hash = record.token_hash,
+                Some(tenant) => tenants.grant(tenants.load(&name, record.token_hash, tenant)?),
+                None => return Err(StartError::TenantMissing(name)),
+            }
+        }
         Ok((tenants, urls))
+    }
+
+    /// Makes `NAME.url` right, with the token that it has if that still holds.
+    fn keep_url(
+        &self,
+        name: &str,
+        id: TenantId,
+        records: &mut BTreeMap<String, TenantRecord>,
+    ) -> Result<Url, StartError> {
+        let (found, saved_hash) =
+            (self.folder.read_url(name), records.get(name).map(|it| it.token_hash));
+        let token = match &found {
+            Some(url) if Some(hash(&url.token)) == saved_hash => url.token.clone(),
+            _ => {
+                let token = new_token();
+                let record = TenantRecord::new(id, hash(&token));
+                record.save(&self.store, name)?;
+                if records.insert(name.to_owned(), record).is_some() {
+                    tracing::warn!("{name}.url was missing or wrong, so {name} has a new token");
+                }
+                token
+            }
+        };
+        let url = self.url(name, token);
+        if found.as_ref() != Some(&url) {
+            let written = self.folder.draft_url(&url).and_then(|draft| draft.publish());
+            written.map_err(|cause| StartError::Folder(self.folder.path.clone(), cause))?;
+        }
+        Ok(url)
     }
 
     pub fn sign_in(&self, name: &str, token: &Token) -> Result<Identity, Error> {
@@ -122,38 +157,50 @@ impl Tenants {
         grants.iter().map(|grant| grant.info()).collect()
     }
 
-    /// This and the other changes come from one thread, one at a time.
     pub fn create(&self, name: &str) -> Result<Token, Error> {
         check_name("a tenant", name)?;
         if name == OPERATOR {
             let message = format!("{OPERATOR:?} is the operator's name; choose another");
             return Err(Error::new(ErrorKind::Invalid, message));
         }
+        let _changing = self.changing.lock();
         if self.find(name).is_ok() {
             let message =
                 format!("tenant {name:?} exists already; `tenon tenant rotate` gives it a new URL");
             return Err(Error::new(ErrorKind::AlreadyExists, message));
         }
         let tenant = self.store.create_tenant().map_err(store_error)?;
-        let extensions = Arc::new(Extensions::new(&self.runtime, &tenant));
-        let (grant, token) = Grant::issue(name, tenant, extensions);
-        self.grants.write().insert(name.to_owned(), grant);
+        let (id, token) = (tenant.id(), new_token());
+        let saved = self.load(name, hash(&token), tenant).and_then(|grant| self.commit(grant));
+        // The record may have been committed for all that, and must never outlast its tenant.
+        if saved.is_err() && TenantRecord::delete(&self.store, name).is_ok() {
+            _ = self.store.remove_tenant(id);
+        }
+        saved?;
         tracing::info!(tenant = name, "created a tenant");
         Ok(token)
     }
 
     pub fn rotate(&self, name: &str) -> Result<Token, Error> {
-        let old = self.find(name)?;
-        let (grant, token) = Grant::issue(name, old.tenant.clone(), old.extensions.clone());
-        if name == DEFAULT {
-            self.folder.write_url(&self.url(name, token.clone())).map_err(|cause| {
-                Error::new(ErrorKind::Unavailable, format!("cannot write {DEFAULT}.url: {cause}"))
-            })?;
+        let (_changing, token) = (self.changing.lock(), new_token());
+        let draft =
+            (name == DEFAULT).then(|| self.folder.draft_url(&self.url(name, token.clone())));
+        let draft = draft.transpose().map_err(|cause| {
+            Error::new(ErrorKind::Unavailable, format!("cannot write {DEFAULT}.url: {cause}"))
+        })?;
+        self.replace_token(name, hash(&token))?;
+        if let Some(Err(cause)) = draft.map(|draft| draft.publish()) {
+            tracing::warn!(%cause, "cannot replace {DEFAULT}.url; the next start issues a new token");
         }
-        self.grants.write().insert(name.to_owned(), grant);
-        old.revoke();
         tracing::info!(tenant = name, "rotated a token");
         Ok(token)
+    }
+
+    /// Makes the token with this hash the tenant's only one. For `default`, that lasts until the
+    /// next start unless `default.url` holds the token.
+    pub fn set_token_hash(&self, name: &str, token_hash: TokenHash) -> Result<(), Error> {
+        let _changing = self.changing.lock();
+        self.replace_token(name, token_hash)
     }
 
     pub fn delete(&self, name: &str) -> Result<(), Error> {
@@ -162,12 +209,43 @@ impl Tenants {
                 format!("every server has the tenant {DEFAULT:?}, so it cannot be deleted");
             return Err(Error::new(ErrorKind::Invalid, message));
         }
-        let grant = self.grants.write().remove(name).ok_or_else(|| no_tenant(name))?;
+        let _changing = self.changing.lock();
+        let grant = self.find(name)?;
+        TenantRecord::delete(&self.store, name)?;
+        self.grants.write().remove(name);
         grant.revoke();
-        grant.extensions.clear();
-        self.store.remove_tenant(grant.tenant.id());
+        // In this order, so that a push that is under way cannot save an extension afterwards.
+        let removed = self.store.remove_tenant(grant.tenant.id()).map_err(store_error);
+        if let Err(cause) = removed.and_then(|()| grant.extensions.clear()) {
+            tracing::warn!(%cause, "what is left of a deleted tenant stays until the next start");
+        }
         tracing::info!(tenant = name, "deleted a tenant");
         Ok(())
+    }
+
+    fn load(&self, name: &str, token_hash: TokenHash, tenant: Tenant) -> Result<Grant, Error> {
+        let extensions = Extensions::open(&self.runtime, &self.store, &tenant)?;
+        Ok(Grant::new(name, token_hash, tenant, Arc::new(extensions)))
+    }
+
+    fn replace_token(&self, name: &str, token_hash: TokenHash) -> Result<(), Error> {
+        let old = self.find(name)?;
+        if old.token_hash == token_hash {
+            return Ok(());
+        }
+        self.commit(Grant::new(name, token_hash, old.tenant.clone(), old.extensions.clone()))
+    }
+
+    fn commit(&self, grant: Grant) -> Result<(), Error> {
+        TenantRecord::new(grant.tenant.id(), grant.token_hash).save(&self.store, &grant.name)?;
+        self.grant(grant);
+        Ok(())
+    }
+
+    /// Puts a grant in force, and revokes the one before.
+    fn grant(&self, grant: Grant) {
+        let old = self.grants.write().insert(grant.name.clone(), Arc::new(grant));
+        old.inspect(|old| old.revoke());
     }
 
     fn url(&self, name: &str, token: Token) -> Url {
