@@ -2,6 +2,7 @@
 //! server that answers wrongly or not at all is caught. Nothing here asserts on speed.
 
 #[path = "../benches/compare/process.rs"]
+#[expect(dead_code, reason = "the benchmark uses the rest")]
 mod process;
 #[path = "../benches/compare/valkey.rs"]
 mod valkey;
@@ -214,7 +215,7 @@ fn ctrl_c_removes_the_tenants() {
 #[ignore = "needs valkey-server on PATH or in VALKEY_SERVER"]
 fn every_workload_runs_on_valkey_and_removes_only_its_own_keys() {
     valkey::version().unwrap();
-    let (_process, address) = valkey::start().unwrap();
+    let (_process, address) = valkey::start("").unwrap();
     let mut stream = BufReader::new(TcpStream::connect(&address).unwrap());
     let mut ask = |command: &str| {
         write!(stream.get_mut(), "{command}\r\n").unwrap();

@@ -1,17 +1,19 @@
 //! The two cores, and the servers that are started on one of them and watched from the other.
 
 use std::fmt;
+use std::num::NonZeroU32;
+use std::path::PathBuf;
 use std::process::Command;
 use std::time::Instant;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Parser;
 use core_affinity::CoreId;
 use procfs::{CpuInfo, Current};
 use tenon_bench::{Bench, Interrupt, Options};
 use tenon_protocol::Url;
 
-use crate::process::Process;
+use crate::process::{Process, free_address};
 use crate::valkey;
 
 pub struct Lab {
@@ -19,6 +21,7 @@ pub struct Lab {
     server_core: CoreId,
     generator_core: CoreId,
     valkey_version: String,
+    shrink: NonZeroU32,
 }
 
 /// The servers, in the order of the table's columns.
@@ -29,6 +32,18 @@ pub enum Kind {
     Echo,
 }
 
+/// What a server does with the disk.
+#[derive(Clone, Copy)]
+pub enum Persistence {
+    Off,
+    /// Tenon's default, and Valkey's `appendfsync always`.
+    Synced,
+    /// The same, but Valkey leaves syncing to the system: it loads sooner, and a kill loses nothing.
+    Logged,
+    /// Synced, with this many bytes as Tenon's `--memory`.
+    Within(u32),
+}
+
 pub struct Server {
     pub kind: Kind,
     pub address: String,
@@ -36,7 +51,7 @@ pub struct Server {
 }
 
 impl Lab {
-    pub fn new() -> Result<Self> {
+    pub fn new(shrink: NonZeroU32) -> Result<Self> {
         let [server_core, generator_core, ..] =
             core_affinity::get_core_ids().unwrap_or_default()[..]
         else {
@@ -44,20 +59,45 @@ impl Lab {
         };
         pin(generator_core)?;
         let valkey_version = valkey::version()?;
-        Ok(Self { interrupt: Interrupt::watch()?, server_core, generator_core, valkey_version })
+        Ok(Self {
+            interrupt: Interrupt::watch()?,
+            server_core,
+            generator_core,
+            valkey_version,
+            shrink,
+        })
+    }
+
+    /// The flag for this many records, or for fewer under `--shrink`.
+    pub fn records(&self, records: u32) -> String {
+        format!("--records {}", records.div_ceil(self.shrink.get()))
     }
 
     pub fn start(&self, kind: Kind) -> Result<Server> {
-        self.interrupt.check()?;
-        // A process inherits the cores of the thread that starts it.
-        pin(self.server_core)?;
-        let started = match kind {
-            Kind::Tenon => start_tenon(),
-            Kind::Valkey => valkey::start(),
+        self.start_with(kind, Persistence::Off)
+    }
+
+    pub fn start_with(&self, kind: Kind, persistence: Persistence) -> Result<Server> {
+        let (process, address) = self.on_server_core(|| match kind {
+            Kind::Tenon => start_tenon(persistence),
+            Kind::Valkey => start_valkey(persistence),
             Kind::Echo => start_echo(),
-        };
+        })?;
+        Ok(Server { kind, address, process })
+    }
+
+    /// Starts a killed server again, and waits until it is ready.
+    pub fn restart(&self, server: &mut Server) -> Result<()> {
+        self.on_server_core(|| server.process.restart())
+    }
+
+    /// A process inherits the cores of the thread that starts it.
+    fn on_server_core<T>(&self, start: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.interrupt.check()?;
+        pin(self.server_core)?;
+        let started = start();
         pin(self.generator_core)?;
-        started.map(|(process, address)| Server { kind, address, process })
+        started
     }
 }
 
@@ -67,7 +107,10 @@ impl fmt::Display for Lab {
         let cpu = cpus.as_ref().and_then(|cpus| cpus.model_name(server)).unwrap_or("unknown CPU");
         writeln!(f, "Tenon {}, Valkey {}, {cpu}.", env!("CARGO_PKG_VERSION"), self.valkey_version)?;
         write!(f, "Servers on core {server}, generator on core {}, ", self.generator_core.id)?;
-        writeln!(f, "loopback TCP, persistence off.")?;
+        writeln!(f, "loopback TCP, persistence off in the rows before the synced ones.")?;
+        if self.shrink.get() > 1 {
+            writeln!(f, "Measures of the disk have 1/{} of their records: a trial.", self.shrink)?;
+        }
         writeln!(
             f,
             "Unless named: 1M records, 30 B keys, 100 B values, Zipf 0.99, 4 x 256 in flight."
@@ -91,7 +134,26 @@ impl Server {
 
     /// The URL of Tenon's `admin` or `default`.
     pub fn url(&self, name: &str) -> Result<Url> {
-        read_url(&self.process, name)
+        Ok(std::fs::read_to_string(self.data().join(format!("{name}.url")))?.parse()?)
+    }
+
+    /// Tenon's data folder.
+    pub fn data(&self) -> PathBuf {
+        self.process.dir.path().join("data")
+    }
+
+    pub fn kill(&mut self) -> Result<()> {
+        self.process.kill()
+    }
+
+    /// The most that has been resident since it started.
+    pub fn peak_resident_bytes(&self) -> Result<f64> {
+        Ok((self.watched()?.status()?.vmhwm.context("the server has ended")? << 10) as f64)
+    }
+
+    /// What it has read from the disk itself, and not from the page cache.
+    pub fn disk_read_bytes(&self) -> Result<u64> {
+        Ok(self.watched()?.io()?.read_bytes)
     }
 
     pub fn resident_bytes(&self) -> Result<f64> {
@@ -112,20 +174,30 @@ impl Server {
     }
 }
 
-fn start_tenon() -> Result<(Process, String)> {
+fn start_tenon(persistence: Persistence) -> Result<(Process, String)> {
+    let address = free_address()?;
     let mut command = Command::new(env!("CARGO_BIN_EXE_tenon"));
-    command.args("serve --data data --listen 127.0.0.1:0 --workers 1 --durability off".split(' '));
-    let (process, _) = Process::start(&mut command, "ready")?;
-    let address = read_url(&process, "admin")?.address;
-    Ok((process, address))
+    command.args(format!("serve --data data --listen {address} --workers 1").split(' '));
+    match persistence {
+        Persistence::Off => _ = command.args(["--durability", "off"]),
+        Persistence::Within(bytes) => _ = command.args(["--memory", &bytes.to_string()]),
+        Persistence::Synced | Persistence::Logged => {}
+    }
+    Process::start(command, "ready on")
+}
+
+fn start_valkey(persistence: Persistence) -> Result<(Process, String)> {
+    valkey::start(match persistence {
+        Persistence::Off => "--appendonly no",
+        Persistence::Logged => "--appendonly yes --appendfsync no",
+        Persistence::Synced | Persistence::Within(_) => "--appendonly yes --appendfsync always",
+    })
 }
 
 fn start_echo() -> Result<(Process, String)> {
-    Process::start(Command::new(std::env::current_exe()?).args(["--bench", "--echo"]), "ready")
-}
-
-fn read_url(tenon: &Process, name: &str) -> Result<Url> {
-    Ok(std::fs::read_to_string(tenon.dir.path().join(format!("data/{name}.url")))?.parse()?)
+    let mut command = Command::new(std::env::current_exe()?);
+    command.args(["--bench", "--echo"]);
+    Process::start(command, "ready")
 }
 
 fn pin(core: CoreId) -> Result<()> {

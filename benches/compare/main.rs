@@ -4,15 +4,21 @@
 //! Each gets new servers. Those are pinned to the first core that this process may use and the
 //! generator to the second, so `taskset` chooses the pair.
 
+mod cold;
+mod disk;
+mod durable;
 mod echo;
 mod lab;
 mod memory;
+mod peak;
 mod process;
 mod push;
 mod speed;
 mod stalled;
 mod table;
 mod valkey;
+
+use std::num::NonZeroU32;
 
 use anyhow::{Result, ensure};
 use clap::Parser;
@@ -21,7 +27,7 @@ use crate::lab::Lab;
 
 type Measure = fn(&Lab) -> Result<()>;
 
-const MEASURES: [(&str, Measure); 11] = [
+const MEASURES: [(&str, Measure); 18] = [
     ("calls", speed::calls),
     ("plain", speed::plain),
     ("uniform", speed::uniform),
@@ -33,12 +39,22 @@ const MEASURES: [(&str, Measure); 11] = [
     ("memory-expiry", memory::expiry),
     ("push", push::pushes),
     ("idle", speed::idle),
+    ("disk-writes", durable::writes),
+    ("disk-ycsb", durable::calls),
+    ("disk-one-write", durable::latency),
+    ("disk-restart", durable::restart),
+    ("disk-zipf", cold::zipf),
+    ("disk-cold", cold::uniform),
+    ("disk-use", durable::disk_use),
 ];
 
 #[derive(Parser)]
 struct Args {
     /// Run only the measures whose names contain one of these
     filters: Vec<String>,
+    /// Divide the records of the disk-* measures by this, to try them out
+    #[arg(long, value_name = "N", default_value = "1")]
+    shrink: NonZeroU32,
     /// Passed by cargo bench
     #[arg(long, hide = true)]
     bench: bool,
@@ -52,7 +68,7 @@ fn main() -> Result<()> {
     if !std::env::args().any(|arg| arg == "--bench") {
         return Ok(());
     }
-    let Args { filters, echo, .. } = Args::parse();
+    let Args { filters, shrink, echo, .. } = Args::parse();
     if echo {
         return echo::serve();
     }
@@ -61,7 +77,7 @@ fn main() -> Result<()> {
     let names = MEASURES.map(|(name, _)| name).join(", ");
     ensure!(!chosen.is_empty(), "no measure has such a name; they are: {names}");
 
-    let lab = Lab::new()?;
+    let lab = Lab::new(shrink)?;
     println!("{lab}\n");
     table::print_heading();
     for (name, measure) in chosen {

@@ -7,14 +7,13 @@ use anyhow::Result;
 use tenon_bench::Report;
 
 use crate::lab::{Kind, Lab};
-use crate::stalled;
 use crate::table::{Goal, print_row};
+use crate::{peak, stalled};
 
 const LOADED_GOAL_BYTES: f64 = 180.0;
 const CHURNING_GOAL_BYTES: f64 = 1.5 * LOADED_GOAL_BYTES;
 
 const CHURN: &str = "--warmup 3s --duration 9s";
-const SAMPLE_EVERY: Duration = Duration::from_millis(50);
 
 /// Time for a server to finish starting, or growing its index.
 const SETTLE: Duration = Duration::from_millis(500);
@@ -53,24 +52,13 @@ pub fn expiry(lab: &Lab) -> Result<()> {
     churn(lab, "peak, expiry, stalled client", flags, live)
 }
 
-/// Prints the peak, and how far the last third of the run raised it: memory that is level does not.
 fn churn(lab: &Lab, name: &str, flags: &str, live_records: fn(&Report) -> f64) -> Result<()> {
     let measure = |kind| {
         let server = lab.start(kind)?;
         let bench = server.load(&format!("{CHURN} {flags}"))?;
         let _stalled = stalled::attach(&server)?;
-        let mut samples = Vec::new();
-        let report = thread::scope(|scope| {
-            let run = scope.spawn(|| bench.measure());
-            while !run.is_finished() {
-                samples.push(server.resident_bytes()?);
-                thread::sleep(SAMPLE_EVERY);
-            }
-            run.join().expect("the generator does not panic")
-        })?;
-        let peak = |samples: &[f64]| samples.iter().copied().fold(0.0, f64::max);
-        let growth = peak(&samples) / peak(&samples[..samples.len() * 2 / 3]) - 1.0;
-        anyhow::Ok((peak(&samples) / live_records(&report), format!("{:+.1} %", growth * 100.0)))
+        let (report, peak) = peak::during(&bench, || server.resident_bytes())?;
+        anyhow::Ok((peak.bytes / live_records(&report), peak.growth))
     };
     let (tenon, valkey) = (measure(Kind::Tenon)?, measure(Kind::Valkey)?);
     print_bytes(name, [tenon.0, valkey.0], CHURNING_GOAL_BYTES);

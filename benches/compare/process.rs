@@ -1,36 +1,63 @@
 //! A server's process, which ends when its handle is dropped.
 
 use std::fs::{self, File};
+use std::net::{SocketAddr, TcpListener};
+use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use tempfile::TempDir;
 
-const START_TIMEOUT: Duration = Duration::from_secs(30);
+const START_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub struct Process {
     pub child: Child,
     /// Its working folder, with all that it prints in `log`.
     pub dir: TempDir,
+    command: Command,
+    ready: &'static str,
+}
+
+/// A temporary folder under `target`, since the system's own may be in memory.
+pub fn scratch_dir() -> Result<TempDir> {
+    Ok(tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?)
+}
+
+/// A loopback address for a server, which then has the same after a restart.
+pub fn free_address() -> Result<SocketAddr> {
+    Ok(TcpListener::bind("127.0.0.1:0")?.local_addr()?)
 }
 
 impl Process {
     /// Starts `command`, waits for a line that holds `ready`, and returns what follows that.
-    pub fn start(command: &mut Command, ready: &str) -> Result<(Self, String)> {
-        let (dir, program) = (tempfile::tempdir()?, command.get_program().display().to_string());
-        let log = File::create(dir.path().join("log"))?;
-        command.current_dir(&dir).stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
-        let child = command.spawn().with_context(|| format!("cannot run {program}"))?;
-        let (mut process, start) = (Self { child, dir }, Instant::now());
+    pub fn start(mut command: Command, ready: &'static str) -> Result<(Self, String)> {
+        let dir = scratch_dir()?;
+        let mut process = Self { child: spawn(&mut command, dir.path())?, dir, command, ready };
+        process.wait_until_ready().map(|rest| (process, rest))
+    }
+
+    pub fn kill(&mut self) -> Result<()> {
+        self.child.kill()?;
+        Ok(self.child.wait().map(drop)?)
+    }
+
+    /// After a kill, runs the same command in the same folder, and waits until it is ready.
+    pub fn restart(&mut self) -> Result<()> {
+        self.child = spawn(&mut self.command, self.dir.path())?;
+        self.wait_until_ready().map(drop)
+    }
+
+    fn wait_until_ready(&mut self) -> Result<String> {
+        let start = Instant::now();
         loop {
-            let ended = process.child.try_wait()?.is_some();
-            let log = fs::read_to_string(process.dir.path().join("log"))?;
+            let ended = self.child.try_wait()?.is_some();
+            let log = fs::read_to_string(self.dir.path().join("log"))?;
             let mut lines = log.split_inclusive('\n').filter(|line| line.ends_with('\n'));
-            match lines.find_map(|line| line.split_once(ready)) {
-                Some((_, rest)) if !ended => return Ok((process, rest.trim().to_owned())),
+            match lines.find_map(|line| line.split_once(self.ready)) {
+                Some((_, rest)) if !ended => return Ok(rest.trim().to_owned()),
                 _ if ended || start.elapsed() > START_TIMEOUT => {
-                    bail!("{program} did not start:\n{log}")
+                    bail!("{} did not start:\n{log}", self.command.get_program().display())
                 }
                 _ => std::thread::sleep(Duration::from_millis(2)),
             }
@@ -41,6 +68,12 @@ impl Process {
 impl Drop for Process {
     fn drop(&mut self) {
         // It fails only if the process has ended already.
-        let _ = self.child.kill().and_then(|()| self.child.wait());
+        _ = self.kill();
     }
+}
+
+fn spawn(command: &mut Command, dir: &Path) -> Result<Child> {
+    let log = File::create(dir.join("log"))?;
+    command.current_dir(dir).stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
+    command.spawn().with_context(|| format!("cannot run {}", command.get_program().display()))
 }

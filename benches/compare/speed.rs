@@ -7,7 +7,7 @@ use tenon_bench::Report;
 use tenon_client::blocking::Client;
 
 use crate::lab::Kind::{self, Echo, Tenon, Valkey};
-use crate::lab::Lab;
+use crate::lab::{Lab, Persistence};
 use crate::table::{Goal, median, print_row};
 
 const ROUNDS: usize = 5;
@@ -85,14 +85,14 @@ fn outrun<const N: usize>(
 }
 
 #[derive(Clone, Copy)]
-enum Unit {
+pub enum Unit {
     Throughput,
     Latency,
 }
 
-struct Measured {
-    figure: f64,
-    cell: String,
+pub struct Measured {
+    pub figure: f64,
+    pub cell: String,
 }
 
 impl Measured {
@@ -107,16 +107,26 @@ impl Measured {
     }
 }
 
-/// Gives each side a server of its own, runs them in turn, and returns each one's median run.
 fn race<const N: usize>(
     lab: &Lab,
     flags: &str,
     sides: [(Kind, &str); N],
     unit: Unit,
 ) -> Result<[Measured; N]> {
+    race_with(lab, Persistence::Off, flags, sides, unit)
+}
+
+/// Gives each side a server of its own, runs them in turn, and returns each one's median run.
+pub fn race_with<const N: usize>(
+    lab: &Lab,
+    persistence: Persistence,
+    flags: &str,
+    sides: [(Kind, &str); N],
+    unit: Unit,
+) -> Result<[Measured; N]> {
     let mut loaded = Vec::new();
     for (kind, own_flags) in sides {
-        let server = lab.start(kind)?;
+        let server = lab.start_with(kind, persistence)?;
         loaded.push((server.load(&format!("{RUN} {flags} {own_flags}"))?, server));
     }
     let mut runs = sides.map(|_| Vec::new());

@@ -1,12 +1,11 @@
-//! Finds Valkey, and starts one with persistence off on a free loopback port.
+//! Finds Valkey, and starts one on a free loopback port.
 
-use std::net::TcpListener;
 use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use crate::process::Process;
+use crate::process::{Process, free_address};
 
 const REMEDY: &str = "Valkey 9 is needed: put valkey-server on PATH, or its path in VALKEY_SERVER. \
     Get it from valkey.io/download, or as the package valkey-server of conda-forge";
@@ -18,13 +17,15 @@ pub fn version() -> Result<String> {
     Ok(output.split(' ').find_map(|word| word.strip_prefix("v=")).context(REMEDY)?.to_owned())
 }
 
-/// Starts a server, and returns its address.
-pub fn start() -> Result<(Process, String)> {
-    let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
-    let mut command = command()?;
+/// Starts a server with more `flags`, and returns its address. By default it persists nothing.
+///
+/// Its log, if it has one, is never rewritten: no fork slows it, and a restart replays commands.
+pub fn start(flags: &str) -> Result<(Process, String)> {
+    let (address, mut command) = (free_address()?, command()?);
     command.args(["--bind", "127.0.0.1", "--port", &address.port().to_string()]);
-    command.args(["--save", "", "--appendonly", "no"]);
-    let (process, _) = Process::start(&mut command, "Ready to accept connections")?;
+    command.args(["--save", "", "--auto-aof-rewrite-percentage", "0"]);
+    command.args(flags.split_whitespace());
+    let (process, _) = Process::start(command, "Ready to accept connections")?;
     Ok((process, address.to_string()))
 }
 

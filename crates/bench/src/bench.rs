@@ -65,6 +65,12 @@ impl Bench {
         Ok(Report::new(&self.options, tally))
     }
 
+    /// Changes the connections, and the operations in flight on each, for later measurements.
+    pub fn set_load(&mut self, connections: u32, depth: u32) {
+        let threads = self.options.threads.min(connections);
+        self.options = Options { connections, depth, threads, ..self.options.clone() };
+    }
+
     /// Removes the tenants, or the keys on a Redis-protocol server.
     pub fn clean_up(mut self) -> Result<()> {
         self.remove()
