@@ -10,12 +10,14 @@ use tempfile::TempDir;
 pub struct Shell {
     server: Option<Child>,
     folder: TempDir,
+    /// More variables for each command.
+    pub env: Vec<(&'static str, String)>,
 }
 
 impl Shell {
     /// An empty folder, with no server.
     pub fn new() -> Self {
-        Self { server: None, folder: tempfile::tempdir().unwrap() }
+        Self { server: None, folder: tempfile::tempdir().unwrap(), env: Vec::new() }
     }
 
     /// A folder in which `tenon serve` has said that it is ready.
@@ -27,7 +29,11 @@ impl Shell {
 
     /// Starts `tenon serve` with more flags, and returns its first line.
     pub fn serve(&mut self, flags: &str) -> String {
-        let mut command = self.command(&format!("serve --listen 127.0.0.1:0 --workers 1 {flags}"));
+        self.start(&mut self.command(&format!("serve --listen 127.0.0.1:0 --workers 1 {flags}")))
+    }
+
+    /// Starts a server by any [`command`](Self::command), and returns its first line.
+    pub fn start(&mut self, command: &mut Command) -> String {
         let server = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         let stdout = self.server.insert(server).stdout.as_mut().unwrap();
         let mut line = String::new();
@@ -50,6 +56,13 @@ impl Shell {
         self.folder.path().join(name)
     }
 
+    /// The URL that the server keeps for `admin` or `default`.
+    #[allow(dead_code, reason = "not every test signs in by itself")]
+    pub fn url(&self, name: &str) -> tenon_client::Url {
+        let path = self.path(&format!("tenon-data/{name}.url"));
+        std::fs::read_to_string(path).unwrap().parse().unwrap()
+    }
+
     pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
         std::fs::write(self.path(name), contents).unwrap();
     }
@@ -59,6 +72,13 @@ impl Shell {
         let mut command = Command::new(env!("CARGO_BIN_EXE_tenon"));
         command.args(line.split_whitespace()).current_dir(&self.folder);
         command.env_remove("TENON_URL").stdin(Stdio::null());
+        // No test may reach the user's own object store.
+        for (name, _) in std::env::vars_os() {
+            if name.as_encoded_bytes().starts_with(b"AWS_") {
+                command.env_remove(name);
+            }
+        }
+        command.envs(self.env.iter().cloned());
         command
     }
 
