@@ -48,11 +48,19 @@ struct Flow<S: Service> {
     frames: usize,
     frame_bytes: usize,
     spawned: usize,
+    /// Replies that wait to be durable.
+    held_bytes: usize,
     phase: Phase,
     /// The worker that reads the connection, and its number there.
     reader: Option<(Arc<Station<S>>, usize)>,
     /// Whether that worker wants a letter when a claim ends.
     is_watched: bool,
+}
+
+impl<S: Service> Flow<S> {
+    fn is_backed_up(&self) -> bool {
+        self.unsent_bytes + self.held_bytes >= OUTBOX_BYTES
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -83,6 +91,7 @@ impl<S: Service> Connection<S> {
             frames: 0,
             frame_bytes: 0,
             spawned: 0,
+            held_bytes: 0,
             phase: Phase::Open,
             reader: None,
             is_watched: false,
@@ -107,7 +116,7 @@ impl<S: Service> Connection<S> {
                 break;
             }
         }
-        let is_backed_up = flow.unsent_bytes >= OUTBOX_BYTES;
+        let is_backed_up = flow.is_backed_up();
         if !is_backed_up {
             resumed.append(&mut flow.stalled);
         }
@@ -116,7 +125,11 @@ impl<S: Service> Connection<S> {
         let duty = match flow.phase {
             Phase::Open if !is_backed_up && !is_busy => Duty::Read,
             Phase::Broken => Duty::Close,
-            Phase::Draining if flow.frames + flow.spawned + flow.unsent_bytes == 0 => Duty::Close,
+            Phase::Draining
+                if flow.frames + flow.spawned + flow.held_bytes + flow.unsent_bytes == 0 =>
+            {
+                Duty::Close
+            }
             Phase::Open | Phase::Draining => Duty::Pause,
         };
         flow.is_watched = duty == Duty::Pause;
@@ -130,8 +143,9 @@ impl<S: Service> Connection<S> {
             drop(flow);
             return None;
         }
-        if matches!(task.next, Next::Continue | Next::Resume) && flow.unsent_bytes >= OUTBOX_BYTES {
+        if matches!(task.next, Next::Continue | Next::Resume) && flow.is_backed_up() {
             flow.stalled.push(task);
+            flow.is_watched = true;
             return None;
         }
         Some(task)
@@ -191,7 +205,7 @@ impl<S: Service> Connection<S> {
         let mut flow = self.flow.lock();
         flow.frames += 1;
         flow.frame_bytes += bytes;
-        Claim { connection: self.clone(), frame_bytes: Some(bytes) }
+        Claim { connection: self.clone(), subject: Subject::Frame(bytes) }
     }
 
     fn answer(&self, encode: impl FnOnce(&mut Vec<u8>)) {
@@ -230,8 +244,17 @@ impl<S: Service> Connection<S> {
 /// half-closed connection open, until it is dropped.
 pub struct Claim<S: Service> {
     pub(crate) connection: Arc<Connection<S>>,
-    /// `None` for a task that was split off a frame.
-    frame_bytes: Option<usize>,
+    subject: Subject,
+}
+
+#[derive(Clone, Copy)]
+enum Subject {
+    /// A frame of this many bytes.
+    Frame(usize),
+    /// A task that was split off one.
+    Spawned,
+    /// This many bytes of replies.
+    Held(usize),
 }
 
 impl<S: Service> Claim<S> {
@@ -243,14 +266,23 @@ impl<S: Service> Claim<S> {
     /// Another claim for the same frame, to answer it later from another thread.
     #[must_use]
     pub fn defer(&self) -> Self {
-        self.connection.claim_frame(self.frame_bytes.unwrap_or(0))
+        self.connection.claim_frame(if let Subject::Frame(bytes) = self.subject {
+            bytes
+        } else {
+            0
+        })
+    }
+
+    pub(crate) fn for_held(&self, bytes: usize) -> Self {
+        self.connection.flow.lock().held_bytes += bytes;
+        Self { connection: self.connection.clone(), subject: Subject::Held(bytes) }
     }
 
     pub(crate) fn for_spawned(&self) -> Option<Self> {
         let mut flow = self.connection.flow.lock();
         (flow.spawned < MOST_SPAWNED).then(|| {
             flow.spawned += 1;
-            Self { connection: self.connection.clone(), frame_bytes: None }
+            Self { connection: self.connection.clone(), subject: Subject::Spawned }
         })
     }
 }
@@ -258,11 +290,12 @@ impl<S: Service> Claim<S> {
 impl<S: Service> Drop for Claim<S> {
     fn drop(&mut self) {
         let mut flow = self.connection.flow.lock();
-        match self.frame_bytes {
-            Some(bytes) => {
+        match self.subject {
+            Subject::Frame(bytes) => {
                 (flow.frames, flow.frame_bytes) = (flow.frames - 1, flow.frame_bytes - bytes)
             }
-            None => flow.spawned -= 1,
+            Subject::Spawned => flow.spawned -= 1,
+            Subject::Held(bytes) => flow.held_bytes -= bytes,
         }
         if flow.is_watched {
             Connection::notify(flow);

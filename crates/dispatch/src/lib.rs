@@ -7,6 +7,7 @@
 
 mod connection;
 mod fair_queue;
+mod held;
 mod inbound;
 mod pool;
 mod replies;

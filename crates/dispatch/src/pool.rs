@@ -44,7 +44,8 @@ pub struct Crew<S: Service> {
     pub counters: Arc<[CachePadded<Counters>]>,
 }
 
-/// Running workers. Dropping it stops them and closes their connections.
+/// Running workers. Dropping it has them answer what they have received, for a few seconds at
+/// most, and stop.
 pub struct Pool<S: Service> {
     crew: Arc<Crew<S>>,
     threads: Vec<JoinHandle<()>>,

@@ -1,12 +1,13 @@
 //! What a worker asks of the server that it runs.
 
-use std::task::Waker;
+use std::task::{Poll, Waker};
 use std::time::Instant;
 
 use tenon_protocol::Error;
 use tenon_protocol::frame::Header;
 
 use crate::Claim;
+use crate::held::Withheld;
 
 /// A slice ends when it has made this many bytes of replies, so that they are sent as it goes.
 pub(crate) const SLICE_REPLY_BYTES: usize = 256 << 10;
@@ -45,6 +46,12 @@ pub trait Service: Send + Sync + Sized + 'static {
         work: &mut Self::Work,
         slice: &mut Slice<Self>,
     ) -> Result<Next, Error>;
+
+    /// The last epoch whose [held](Slice::hold) replies may be sent.
+    fn released_epoch(&self) -> u64;
+
+    /// Asks for `epoch` to be released. `waker` is woken whenever any is. An error means never.
+    fn poll_released(&self, epoch: u64, waker: &Waker) -> Poll<Result<(), Error>>;
 
     /// Does a little housekeeping, and returns whether there is more. It is asked about once a
     /// second, and then between rounds of tasks until it is done.
@@ -106,14 +113,22 @@ pub struct Slice<'a, S: Service> {
     pub waker: &'a Waker,
     pub(crate) claim: &'a Claim<S>,
     pub(crate) deadline: Instant,
+    pub(crate) withheld: &'a mut Withheld,
     pub(crate) spawned: &'a mut Vec<Task<S>>,
 }
 
 impl<S: Service> Slice<'_, S> {
+    /// Holds the replies from offset `start` on back, until `epoch` is released.
+    pub fn hold(&mut self, start: usize, epoch: u64) {
+        self.withheld.bytes.extend_from_slice(&self.replies[start..]);
+        self.withheld.epoch = self.withheld.epoch.max(epoch);
+        self.replies.truncate(start);
+    }
+
     /// Whether the task should return now to have its replies sent.
     #[inline]
     pub fn is_full(&self) -> bool {
-        self.replies.len() >= SLICE_REPLY_BYTES
+        self.replies.len() + self.withheld.bytes.len() >= SLICE_REPLY_BYTES
     }
 
     /// Whether the task should return now, for that reason or because its time is up.

@@ -15,6 +15,7 @@ use mio::{Events, Interest, Poll, Token};
 use slab::Slab;
 
 use crate::connection::{Connection, Duty};
+use crate::held::Held;
 use crate::inbound::Inbound;
 use crate::pool::Crew;
 use crate::replies::Replies;
@@ -28,6 +29,13 @@ const SLICE: Duration = Duration::from_micros(100);
 
 /// How long a worker with no work goes on looking before it sleeps.
 const SPIN: Duration = Duration::from_micros(100);
+
+/// How long a worker that is told to stop goes on answering what it has received.
+const DRAIN: Duration = Duration::from_secs(5);
+const DRAIN_POLL: Duration = Duration::from_millis(10);
+
+/// The number under which held replies wait. Tasks wait under those after it.
+const HELD: u64 = 0;
 
 const TIDY_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -52,7 +60,8 @@ pub struct Worker<S: Service> {
     waiting: HashMap<u64, Task<S>>,
     replies: Replies<S>,
     scratch: Box<[u8]>,
-    is_stopping: bool,
+    held: Held<S>,
+    stop_at: Option<Instant>,
 }
 
 impl<S: Service> Worker<S> {
@@ -65,7 +74,8 @@ impl<S: Service> Worker<S> {
         let station = crew.stations[number].clone();
         Self {
             number,
-            waker: waker_for(&station, 0),
+            waker: waker_for(&station, HELD + 1),
+            held: Held::new(waker_for(&station, HELD).0),
             station,
             local: crew.service.local(number),
             crew,
@@ -77,7 +87,7 @@ impl<S: Service> Worker<S> {
             waiting: HashMap::new(),
             replies: Replies::new(),
             scratch: vec![0; SCRATCH_BYTES].into(),
-            is_stopping: false,
+            stop_at: None,
         }
     }
 
@@ -85,13 +95,20 @@ impl<S: Service> Worker<S> {
         let mut events = Events::with_capacity(1024);
         let (mut now, mut last_work) = (Instant::now(), Instant::now());
         let mut tidy_at = self.listener.as_ref().map(|_| now + TIDY_INTERVAL);
-        while !self.is_stopping {
+        while self.stop_at.is_none_or(|at| now < at && !self.is_drained()) {
             let timeout = match now - last_work < SPIN {
                 true => Some(Duration::ZERO),
+                false if self.stop_at.is_some() => Some(DRAIN_POLL),
                 false => tidy_at.map(|at| at.saturating_duration_since(now)),
             };
             self.wait(&mut events, timeout);
+            self.held.release(&self.crew.service, &mut self.replies);
             let has_worked = self.receive() | self.run_tasks();
+            self.held.release(&self.crew.service, &mut self.replies);
+            if !has_worked && !self.held.is_empty() {
+                // The thread that syncs may need this very core.
+                std::thread::yield_now();
+            }
             now = Instant::now();
             if has_worked || !events.is_empty() {
                 last_work = now;
@@ -103,6 +120,14 @@ impl<S: Service> Worker<S> {
             }
         }
         self.connections.drain().for_each(|inbound| inbound.connection.close());
+    }
+
+    fn is_drained(&mut self) -> bool {
+        let (_, queued) = self.station.exchange(None, &mut self.runnable, false);
+        queued == 0
+            && self.connections.is_empty()
+            && self.waiting.is_empty()
+            && self.held.is_empty()
     }
 
     fn wait(&mut self, events: &mut Events, timeout: Option<Duration>) {
@@ -155,6 +180,9 @@ impl<S: Service> Worker<S> {
             return tracing::warn!(%cause, "cannot watch a connection");
         }
         inbound.connection.set_reader(&self.station, number);
+        if self.stop_at.is_some() {
+            inbound.connection.drain(None);
+        }
         inbound.is_listed = false;
         self.connections.insert(inbound);
         self.list(number);
@@ -172,8 +200,12 @@ impl<S: Service> Worker<S> {
             match letter {
                 Letter::Adopt(inbound) => self.adopt(inbound),
                 Letter::Attend(number) => _ = self.list(number),
+                Letter::Unpark(HELD) => self.held.is_due = true,
                 Letter::Unpark(number) => self.runnable.extend(self.waiting.remove(&number)),
-                Letter::Stop => self.is_stopping = true,
+                Letter::Stop => {
+                    (self.stop_at, self.listener) = (Some(Instant::now() + DRAIN), None);
+                    self.connections.iter().for_each(|(_, inbound)| inbound.connection.drain(None));
+                }
             }
         }
     }
@@ -247,9 +279,11 @@ impl<S: Service> Worker<S> {
             waker: &self.waker.0,
             claim: &task.claim,
             deadline,
+            withheld: &mut self.held.current,
             spawned: &mut self.runnable,
         };
         let outcome = self.crew.service.run(&mut self.local, &mut task.work, &mut slice);
+        self.held.end_slice(&task.claim);
         let slices = &self.crew.counters[self.number].slices;
         slices.store(slices.load(Relaxed) + 1, Relaxed);
         task.next = outcome.unwrap_or_else(|error| {

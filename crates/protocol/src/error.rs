@@ -32,7 +32,7 @@ pub enum ErrorKind {
     Protocol,
     /// The batch was routed by a view that is not the node's.
     StaleView,
-    /// The request was sent and no reply came. It may or may not have taken effect.
+    /// No reply came, or the server could not make its outcome durable. It may or may not have taken effect.
     OutcomeUnknown,
     /// The request succeeded, but its result is not of the type that the caller asked for.
     UnexpectedType,
@@ -40,7 +40,7 @@ pub enum ErrorKind {
 
 impl ErrorKind {
     /// The kinds that a server sends.
-    const SENT: [Self; 12] = [
+    const SENT: [Self; 13] = [
         Self::Function,
         Self::Panic,
         Self::Limit,
@@ -53,6 +53,7 @@ impl ErrorKind {
         Self::Unavailable,
         Self::Protocol,
         Self::StaleView,
+        Self::OutcomeUnknown,
     ];
 
     pub(crate) fn from_code(code: u8) -> Option<Self> {

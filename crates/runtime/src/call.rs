@@ -43,7 +43,7 @@ impl Call {
 /// How far a call has come.
 #[must_use]
 pub enum Progress {
-    /// It has committed, or it has changed nothing.
+    /// It has committed, and its result may be shown once the turn's seen epoch is released; or it has changed nothing.
     Ended(Result<(), Error>),
     /// Its time slice is spent.
     Yielded(Call),
@@ -126,7 +126,11 @@ fn step(
     let start = out.len();
     let Scope { tenant, turn, function, .. } = *scope;
     for _ in 0..ATTEMPTS_PER_SLICE {
-        if !frame.is_suspended() && frame.state().txn.begin(tenant, waker).is_pending() {
+        let is_suspended = frame.is_suspended();
+        let txn = &mut frame.state().txn;
+        if if is_suspended { txn.poll_fetches(waker) } else { txn.begin(tenant, waker) }
+            .is_pending()
+        {
             return Step::Waiting;
         }
         // SAFETY: `function` keeps its library loaded, and a suspended frame lives in a `Call` with
@@ -135,6 +139,7 @@ fn step(
         let state = frame.state();
         // An error too counts only if the reads that led to it were consistent.
         let ended = match exit {
+            Exit::Yielded if state.txn.poll_fetches(waker).is_pending() => return Step::Waiting,
             Exit::Yielded => return Step::Yielded,
             Exit::Returned => state.txn.commit(tenant, turn).map(|_| Ok(())),
             Exit::Failed(error) => state.txn.abort(tenant, turn).map(|()| Err(error)),

@@ -8,15 +8,15 @@ const NAME_BYTES: usize = 64;
 /// The caller's view of a store's error.
 #[cold]
 pub fn store_error(error: tenon_store::Error) -> Error {
-    use tenon_store::Error::{
-        Full, KeyTooLong, Nested, NotANumber, Overflow, TenantRemoved, ValueTooLong,
-        VersionMismatch,
-    };
+    use tenon_store::Error as Store;
     let kind = match error {
-        KeyTooLong(_) | ValueTooLong(_) | Full => ErrorKind::Limit,
-        VersionMismatch(_) => ErrorKind::Conflict,
-        NotANumber | Overflow | Nested => ErrorKind::Invalid,
-        TenantRemoved => ErrorKind::Unauthorized,
+        Store::KeyTooLong(_) | Store::ValueTooLong(_) | Store::Full | Store::DiskFull => {
+            ErrorKind::Limit
+        }
+        Store::VersionMismatch(_) => ErrorKind::Conflict,
+        Store::NotANumber | Store::Overflow | Store::Nested | Store::NoFolder => ErrorKind::Invalid,
+        Store::TenantRemoved => ErrorKind::Unauthorized,
+        Store::OutcomeUnknown(_) => ErrorKind::OutcomeUnknown,
         _ => ErrorKind::Unavailable,
     };
     Error::new(kind, error.to_string())

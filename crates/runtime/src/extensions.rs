@@ -197,10 +197,10 @@ impl Extensions {
             _ => (Runner::new()?, Default::default()),
         };
         args.encode(&mut encoded);
-        let mut suspended = None;
+        let (mut suspended, mut seen_epoch) = (None, 0);
         let outcome = block_on(|waker| {
             loop {
-                let progress = with_turn(|turn| match suspended.take() {
+                let mut step = |turn: &Turn| match suspended.take() {
                     Some(call) => runner.resume(call, (turn, waker), &mut out),
                     None => match self.find(function.as_bytes(), turn) {
                         Ok(found) => runner.start(
@@ -211,7 +211,9 @@ impl Extensions {
                         ),
                         Err(error) => Progress::Ended(Err(error)),
                     },
-                });
+                };
+                let progress;
+                (progress, seen_epoch) = with_turn(|turn| (step(turn), turn.take_seen_epoch()));
                 match progress {
                     Progress::Ended(outcome) => break Poll::Ready(outcome),
                     Progress::Yielded(call) => suspended = Some(call),
@@ -222,6 +224,7 @@ impl Extensions {
                 }
             }
         });
+        let outcome = self.tenant.wait_for_release(seen_epoch).and(outcome);
         let result = outcome.map_err(store_error).flatten().and_then(|()| T::decode(&out));
         let buffers = [encoded, out].map(|mut buffer| {
             buffer.clear();

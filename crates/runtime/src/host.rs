@@ -50,10 +50,10 @@ macro_rules! host_table {
 }
 
 host_table! {
-    fn get(call, table: u32, key: Slice, found: *mut Found) {
-        call.get(Table::new(table), key.get()).map(|record| found.write(record))
+    fn get(call, table: u32, key: Slice, found: *mut Found) -> bool {
+        call.get(Table::new(table), key.get(), &mut *found)
     }
-    fn get_many(call, table: u32, keys: *const Slice, count: usize, found: *mut Found) {
+    fn get_many(call, table: u32, keys: *const Slice, count: usize, found: *mut Found) -> bool {
         let keys = std::slice::from_raw_parts(keys, count).iter().map(|key| key.get());
         call.get_many(Table::new(table), keys, std::slice::from_raw_parts_mut(found, count))
     }

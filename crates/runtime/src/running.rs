@@ -3,7 +3,7 @@
 use arrayvec::ArrayVec;
 use tenon_protocol::{Error, ErrorKind, List};
 use tenon_sdk::abi::{Context, Found, Slice};
-use tenon_store::engine::{Change, Key, PREFETCH_KEYS, Seen, Turn, Txn};
+use tenon_store::engine::{Change, Key, Miss, PREFETCH_KEYS, Seen, Turn, Txn};
 use tenon_store::{Table, Tenant};
 
 use crate::arena::Arena;
@@ -45,11 +45,11 @@ pub struct Running<'a> {
 
 impl<'a> Running<'a> {
     #[inline(always)]
-    pub fn get(&mut self, table: Table, key: &[u8]) -> Result<Found, Error> {
+    pub fn get(&mut self, table: Table, key: &[u8], record: &mut Found) -> Result<bool, Error> {
         let Scope { tenant, turn, .. } = *self.scope;
         let mut hashed = None;
         let key = self.key(table, key, &mut hashed).map_err(store_error)?;
-        Ok(found(self.state.txn.get(tenant, key, turn)))
+        fill(record, self.state.txn.try_get(tenant, key, turn))
     }
 
     pub fn get_many<'k>(
@@ -57,17 +57,18 @@ impl<'a> Running<'a> {
         table: Table,
         keys: impl Iterator<Item = &'k [u8]>,
         records: &mut [Found],
-    ) -> Result<(), Error> {
+    ) -> Result<bool, Error> {
         let Scope { tenant, turn, .. } = *self.scope;
         let mut group = ArrayVec::<_, PREFETCH_KEYS>::new();
         for key in keys {
             group.push(tenant.key(table, key).map_err(store_error)?);
         }
         tenant.prefetch(&mut group, false, turn);
+        let mut has_all = true;
         for (key, record) in group.iter().zip(records) {
-            *record = found(self.state.txn.get(tenant, key, turn));
+            has_all &= fill(record, self.state.txn.try_get(tenant, key, turn))?;
         }
-        Ok(())
+        Ok(has_all)
     }
 
     /// The limit is checked before the copy, not after: the source is usually freed next.
@@ -193,11 +194,21 @@ fn over_memory(scope: &Scope) -> Error {
     Error::new(ErrorKind::Limit, message)
 }
 
-#[inline]
-fn found(seen: Option<Seen>) -> Found {
-    seen.map_or(Found::ABSENT, |seen| Found {
-        value: Slice::new(seen.value()),
-        expires_at_ms: seen.expires_at_ms(),
-        is_own_write: matches!(seen, Seen::Written { .. }),
-    })
+/// Returns whether the read has found out. If not, its cold record is on the way.
+#[inline(always)]
+fn fill(record: &mut Found, read: Result<Option<Seen>, Miss>) -> Result<bool, Error> {
+    *record = match read {
+        Ok(None) => Found::ABSENT,
+        Ok(Some(seen)) => {
+            let (value, expires_at_ms, _) = seen.parts();
+            Found {
+                value: Slice::new(value),
+                expires_at_ms,
+                is_own_write: matches!(seen, Seen::Written { .. }),
+            }
+        }
+        Err(Miss::Cold) => return Ok(false),
+        Err(Miss::Failed(error)) => return Err(store_error(error)),
+    };
+    Ok(true)
 }

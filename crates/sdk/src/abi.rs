@@ -143,7 +143,8 @@ pub struct Heap {
 /// All that an extension can ask of the host.
 #[repr(C)]
 pub struct Host {
-    pub get: unsafe extern "C" fn(*mut Context, table: u32, key: Slice, found: *mut Found),
+    /// This and `get_many` return false if a record is cold. The call then yields, and asks again.
+    pub get: unsafe extern "C" fn(*mut Context, table: u32, key: Slice, found: *mut Found) -> bool,
     /// Fills `count` elements of `found` from as many `keys`.
     pub get_many: unsafe extern "C" fn(
         *mut Context,
@@ -151,7 +152,7 @@ pub struct Host {
         keys: *const Slice,
         count: usize,
         found: *mut Found,
-    ),
+    ) -> bool,
     pub put: unsafe extern "C" fn(
         *mut Context,
         table: u32,

@@ -47,13 +47,17 @@ impl Db {
     #[inline]
     pub async fn get(&self, table: Table, key: impl AsRef<[u8]>) -> Option<ReadBuf> {
         self.burn(1).await;
-        let mut found = Found::ABSENT;
-        let key = Slice::new(key.as_ref());
-        // SAFETY: the key outlives the host call, which fills `found`.
-        unsafe {
-            (self.host().get)(self.0.get(), table.0, key, &mut found);
-            ReadBuf::new(&found)
-        }
+        poll_fn(|_| {
+            let (key, mut found) = (Slice::new(key.as_ref()), Found::ABSENT);
+            // SAFETY: the key outlives the host call, which fills `found`.
+            unsafe {
+                match (self.host().get)(self.0.get(), table.0, key, &mut found) {
+                    true => Poll::Ready(ReadBuf::new(&found)),
+                    false => Poll::Pending,
+                }
+            }
+        })
+        .await
     }
 
     /// Reads many records, in the order of `keys`, with their cache misses overlapped.
@@ -65,7 +69,12 @@ impl Db {
         let mut keys = keys.into_iter();
         let mut records = Vec::with_capacity(keys.size_hint().0);
         loop {
-            let count = self.get_next(table, &mut keys, &mut records);
+            let mut group = [const { None }; KEYS_AT_ONCE];
+            let mut count = 0;
+            for (place, key) in group.iter_mut().zip(&mut keys) {
+                (*place, count) = (Some(key), count + 1);
+            }
+            poll_fn(|_| self.get_group(table, &group[..count], &mut records)).await;
             self.burn(count).await;
             if count < KEYS_AT_ONCE {
                 return records;
@@ -73,28 +82,32 @@ impl Db {
         }
     }
 
-    /// Reads up to [`KEYS_AT_ONCE`] of `keys` into `records`, and returns how many.
-    fn get_next<K: AsRef<[u8]>>(
+    /// Reads up to [`KEYS_AT_ONCE`] keys into `records`, all or none.
+    fn get_group<K: AsRef<[u8]>>(
         &self,
         table: Table,
-        keys: &mut impl Iterator<Item = K>,
+        keys: &[Option<K>],
         records: &mut Vec<Option<ReadBuf>>,
-    ) -> usize {
-        let mut held = [const { None }; KEYS_AT_ONCE];
-        let mut slices = [Slice::NULL; KEYS_AT_ONCE];
+    ) -> Poll<()> {
+        let (mut slices, mut found) = ([Slice::NULL; KEYS_AT_ONCE], [Found::ABSENT; KEYS_AT_ONCE]);
         let mut count = 0;
-        for ((place, slice), key) in held.iter_mut().zip(&mut slices).zip(keys) {
-            *slice = Slice::new(K::as_ref(place.insert(key)));
-            count += 1;
+        for (slice, key) in slices.iter_mut().zip(keys.iter().flatten()) {
+            (*slice, count) = (Slice::new(key.as_ref()), count + 1);
         }
-        let mut found = [Found::ABSENT; KEYS_AT_ONCE];
-        // SAFETY: `held` keeps the keys alive, and both arrays have at least `count` elements.
+        // SAFETY: the keys outlive the host call, and both arrays have at least `count` elements.
         unsafe {
-            let get_many = self.host().get_many;
-            get_many(self.0.get(), table.0, slices.as_ptr(), count, found.as_mut_ptr());
+            if !(self.host().get_many)(
+                self.0.get(),
+                table.0,
+                slices.as_ptr(),
+                count,
+                found.as_mut_ptr(),
+            ) {
+                return Poll::Pending;
+            }
             records.extend(found[..count].iter().map(|found| ReadBuf::new(found)));
         }
-        count
+        Poll::Ready(())
     }
 
     /// A zeroed value of `len` bytes, to fill in place and hand to [`put`](Self::put).

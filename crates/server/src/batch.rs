@@ -34,7 +34,7 @@ impl Batch {
         slice: &mut Slice<Tenon>,
     ) -> Result<Next, Error> {
         if self.pending.is_some() {
-            return Ok(match executor.resume(&mut self.pending, slice.replies) {
+            return Ok(match executor.resume(&mut self.pending, slice) {
                 Next::Done if self.position < self.body.len() => Next::Continue,
                 next => next,
             });
@@ -49,7 +49,10 @@ impl Batch {
                     self.refuse(prepared.encoded, slice.replies);
                     continue;
                 };
-                if let Some(unfinished) = executor.start(grant, prepared, slice.replies) {
+                let start = slice.replies.len();
+                let unfinished = executor.start(grant, prepared, slice.replies);
+                executor.hold_if_early(start, slice);
+                if let Some(unfinished) = unfinished {
                     let (pending, next) = *unfinished;
                     let is_ordered = self.header.kind == Kind::Pipeline;
                     let Some(claim) = (!is_ordered).then(|| slice.reserve_task()).flatten() else {

@@ -4,13 +4,14 @@ use std::mem;
 use std::sync::Arc;
 use std::task::Waker;
 
-use tenon_dispatch::Next;
+use tenon_dispatch::{Next, Slice};
 use tenon_protocol::{Error, Operation, Request, RequestId, reply};
 use tenon_runtime::{Call, Progress, Runner, store_error};
 use tenon_store::Version;
 use tenon_store::engine::{Abort, Change, Record, Turn, Txn};
 
 use crate::prepare::{Path, Prepared};
+use crate::service::Tenon;
 use crate::tenants::Grant;
 use crate::transact::{encode_uint, store_expiry, transact};
 
@@ -34,9 +35,20 @@ pub struct Executor<'a> {
     pub runner: &'a mut Runner,
     pub txn: &'a mut Txn,
     pub waker: &'a Waker,
+    /// The last epoch that was durable when the slice began.
+    pub released_epoch: u64,
 }
 
 impl Executor<'_> {
+    /// Holds back the reply from offset `start` on, if it shows what is not durable yet.
+    #[inline(always)]
+    pub fn hold_if_early(&self, start: usize, slice: &mut Slice<Tenon>) {
+        let seen_epoch = self.turn.take_seen_epoch();
+        if seen_epoch > self.released_epoch {
+            slice.hold(start, seen_epoch);
+        }
+    }
+
     /// Runs the first slice of a request.
     #[inline(always)]
     pub fn start(
@@ -55,15 +67,16 @@ impl Executor<'_> {
                     reply::encode_bytes(out, id, record.as_ref().map(Record::value));
                     None
                 }
-                Err(error) => refuse(out, id, &store_error(error)),
+                Err(_) => self.start_general(grant, prepared, out),
             },
             _ => self.start_general(grant, prepared, out),
         }
     }
 
     /// Runs the next slice of a request, and leaves in `place` what is then left of it.
-    pub fn resume(&mut self, place: &mut Option<Pending>, out: &mut Vec<u8>) -> Next {
-        let context = (self.turn, self.waker);
+    pub fn resume(&mut self, place: &mut Option<Pending>, slice: &mut Slice<Tenon>) -> Next {
+        let (context, start, out) =
+            ((self.turn, self.waker), slice.replies.len(), &mut *slice.replies);
         let unfinished = match place.take().expect("a request is pending") {
             Pending::Call(id, call) => {
                 follow(id, out, |out| self.runner.resume(call, context, out))
@@ -74,6 +87,7 @@ impl Executor<'_> {
                     .then(|| Box::new((Pending::Retry { encoded, grant, txn }, next)))
             }
         };
+        self.hold_if_early(start, slice);
         unfinished.map_or(Next::Done, |unfinished| {
             let (pending, next) = *unfinished;
             *place = Some(pending);
@@ -101,7 +115,7 @@ impl Executor<'_> {
                     Err(error) => refuse(out, id, &error),
                 };
             }
-            // A lone put needs a transaction only to wait for a reserved key.
+            // A lone put needs a transaction only to wait: for a reserved key, or for room.
             (Operation::Put { value, expiry, if_version, .. }, Some(key)) => {
                 let change = Change::put(key, value, tenant.expires_at_ms(store_expiry(expiry)));
                 match change

@@ -1,12 +1,13 @@
 //! What the workers do with a frame: sign in at once, queue a batch, or pass a command on.
 
 use std::sync::Arc;
+use std::task::{Poll, Waker};
 
 use tenon_dispatch::{Account, Intake, Next, Service, Slice};
 use tenon_protocol::control::{self, Command};
 use tenon_protocol::frame::{Header, Kind};
 use tenon_protocol::{Error, ErrorKind, limits, reply};
-use tenon_runtime::Runner;
+use tenon_runtime::{Runner, store_error};
 use tenon_sandbox_compiler::SOURCE_LIMIT_BYTES;
 use tenon_store::engine::{Session, Txn};
 
@@ -98,11 +99,25 @@ impl Service for Tenon {
     ) -> Result<Next, Error> {
         let Local { session, runner, txn } = local;
         let turn = &session.turn();
-        let mut executor = Executor { turn, runner, txn, waker: slice.waker };
+        let mut executor = Executor {
+            turn,
+            runner,
+            txn,
+            waker: slice.waker,
+            released_epoch: self.released_epoch(),
+        };
         match work {
             Work::Batch(batch) => batch.run(&mut executor, slice),
-            Work::Request(pending) => Ok(executor.resume(pending, slice.replies)),
+            Work::Request(pending) => Ok(executor.resume(pending, slice)),
         }
+    }
+
+    fn released_epoch(&self) -> u64 {
+        self.control.store.released_epoch()
+    }
+
+    fn poll_released(&self, epoch: u64, waker: &Waker) -> Poll<Result<(), Error>> {
+        self.control.store.poll_released(epoch, waker).map_err(store_error)
     }
 
     fn tidy(&self, local: &mut Local) -> bool {

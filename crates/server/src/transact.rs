@@ -9,11 +9,8 @@ use tenon_protocol::{
     Error, ErrorKind, Expiry, List, Operation, Request, Sink, Step, Steps, limits, reply, tag,
 };
 use tenon_runtime::store_error;
-use tenon_store::engine::{Abort, Change, Key, NEVER, PREFETCH_KEYS, Seen, Turn, Txn};
+use tenon_store::engine::{Abort, Change, Key, NEVER, PREFETCH_KEYS, Scanned, Seen, Turn, Txn};
 use tenon_store::{Cursor, Table, Tenant, Version};
-
-/// A page of a scan ends at about this size.
-const SCAN_BYTES: u64 = 1 << 20;
 
 /// A request that conflicts this often in a row gives up its slice.
 const ATTEMPTS_PER_SLICE: usize = 4;
@@ -80,17 +77,22 @@ impl Attempt<'_> {
         let (tenant, turn) = (self.tenant, self.turn);
         match operation {
             Operation::Get { table, key } => {
-                let seen = self.txn.get(tenant, &self.key(table, key)?, turn);
-                encode_bytes(self.out, seen.as_ref().map(Seen::value));
+                let encode =
+                    |seen: Option<Seen>| encode_bytes(self.out, seen.as_ref().map(Seen::value));
+                self.txn.get(tenant, &tenant.key(store_table(table), key)?, turn, encode)?;
             }
-            Operation::GetRecord { table, key } => self.get_record(&self.key(table, key)?),
+            Operation::GetRecord { table, key } => {
+                self.txn.get(tenant, &self.key(table, key)?, turn, |seen| {
+                    encode_record(self.out, seen)
+                })?;
+            }
             Operation::GetMany { table, keys } => self.get_many(table, keys)?,
             Operation::Put { table, key, value, expiry, if_version } => {
                 let change = Change::put(self.key(table, key)?, value, self.expires_at_ms(expiry))?;
                 self.txn.write_if(tenant, &change, if_version.map(Version), turn)?;
             }
             Operation::Delete { table, key } => {
-                let was_present = self.txn.take(tenant, &self.key(table, key)?, turn);
+                let was_present = self.txn.take(tenant, &self.key(table, key)?, turn)?;
                 self.out.scalar(tag::BOOL, [was_present.into()]);
             }
             Operation::Increment { table, key, delta } => {
@@ -99,7 +101,7 @@ impl Attempt<'_> {
             }
             Operation::Expire { table, key, expiry } => {
                 let (key, expires_at_ms) = (self.key(table, key)?, self.expires_at_ms(expiry));
-                let is_present = self.txn.expire(tenant, &key, expires_at_ms, turn);
+                let is_present = self.txn.expire(tenant, &key, expires_at_ms, turn)?;
                 self.out.scalar(tag::BOOL, [is_present.into()]);
             }
             Operation::Scan { table, cursor, limit, with_values } => {
@@ -111,16 +113,6 @@ impl Attempt<'_> {
         Ok(())
     }
 
-    fn get_record(&mut self, key: &Key) {
-        let Some(Seen::Stored(record)) = self.txn.get(self.tenant, key, self.turn) else {
-            return self.out.scalar(tag::NONE, []);
-        };
-        self.out.start(tag::LIST, 3);
-        self.out.string(tag::BYTES, record.value());
-        encode_uint(self.out, record.version().0);
-        encode_optional(self.out, Some(record.expires_at_ms()).filter(|at_ms| *at_ms != NEVER));
-    }
-
     fn get_many(&mut self, table: tenon_protocol::Table, mut keys: List) -> Result<(), Failure> {
         let start = self.out.len();
         self.out.start(tag::LIST, count_keys(keys)?);
@@ -129,11 +121,10 @@ impl Attempt<'_> {
             let mut group: ArrayVec<_, PREFETCH_KEYS> = group.collect::<Result<_, _>>()?;
             self.tenant.prefetch(&mut group, false, self.turn);
             for key in &group {
-                let used = self.out.len() - start + self.txn.memory_bytes();
-                let seen = self.txn.get(self.tenant, key, self.turn);
-                let value = seen.as_ref().map(Seen::value);
-                check_size(used + value.map_or(0, <[u8]>::len))?;
-                encode_bytes(self.out, value);
+                let encode =
+                    |seen: Option<Seen>| encode_bytes(self.out, seen.as_ref().map(Seen::value));
+                self.txn.get(self.tenant, key, self.turn, encode)?;
+                check_size((self.out.len() - start).max(self.txn.memory_bytes()))?;
             }
         }
         Ok(())
@@ -149,8 +140,9 @@ impl Attempt<'_> {
         let cursor = u32::try_from(cursor).map(Cursor).map_err(|_| {
             Failure(Error::new(ErrorKind::Invalid, "that cursor is from no scan; start at 0"))
         })?;
-        let limits = (limit, SCAN_BYTES);
-        let (records, next) = self.tenant.read_page(table, cursor, limits, self.turn)?;
+        let Scanned { records, next, failures } =
+            self.txn.scan(self.tenant, Some(table), cursor, limit, self.turn);
+        failures.into_iter().next().map_or(Ok(()), Err)?;
         let start = self.out.len();
         self.out.start(tag::LIST, 2);
         encode_optional(self.out, next.map(|next| next.0.into()));
@@ -158,7 +150,7 @@ impl Attempt<'_> {
         for record in records {
             self.out.start(tag::LIST, 2);
             self.out.string(tag::BYTES, record.key());
-            encode_bytes(self.out, with_values.then(|| record.value()));
+            encode_bytes(self.out, with_values.then_some(&record));
             check_size(self.out.len() - start)?;
         }
         Ok(())
@@ -244,6 +236,16 @@ fn encode_bytes(out: &mut Vec<u8>, bytes: Option<&[u8]>) {
 #[inline]
 pub fn encode_uint(out: &mut Vec<u8>, number: u64) {
     out.scalar(tag::UINT, number.to_le_bytes());
+}
+
+fn encode_record(out: &mut Vec<u8>, seen: Option<Seen>) {
+    let Some((value, expires_at_ms, version)) = seen.as_ref().map(Seen::parts) else {
+        return out.scalar(tag::NONE, []);
+    };
+    out.start(tag::LIST, 3);
+    out.string(tag::BYTES, value);
+    encode_uint(out, version.0);
+    encode_optional(out, Some(expires_at_ms).filter(|at_ms| *at_ms != NEVER));
 }
 
 fn encode_optional(out: &mut Vec<u8>, number: Option<u64>) {

@@ -1,8 +1,8 @@
 //! The cleaner: copies the live records out of a segment, so that the segment can be freed.
 //!
-//! It has no thread. Each write runs up a debt of cleaning, which its lane pays in small steps, so
-//! cleaning keeps pace with any number of writers. It also drops the index entries of tombstones
-//! and expired records.
+//! Each write runs up a debt of cleaning, which its lane pays in small steps, so cleaning keeps pace
+//! with any number of writers. It also drops the index entries of tombstones and expired records,
+//! once recovery could find no older record that they hide.
 
 use std::sync::Arc;
 
@@ -10,8 +10,9 @@ use arrayvec::ArrayVec;
 
 use crate::heap::{Entry, Lane, Record, Segment, Stream, Urgency};
 use crate::memory::Burst;
+use crate::shared::Core;
 use crate::space::Space;
-use crate::store::Core;
+use crate::sync::SeqCst;
 use crate::tenant::PREFETCH_KEYS;
 use crate::turn::Turn;
 use crate::{Result, Version};
@@ -24,7 +25,7 @@ const BYTES_PER_WORK: u64 = 256;
 const DEBT_PER_WORK: u64 = 16;
 
 /// The work done in one step.
-const STEP_WORK: u64 = 1024;
+pub const STEP_WORK: u64 = 1024;
 
 /// A lane's part in cleaning.
 #[derive(Default)]
@@ -50,7 +51,6 @@ impl Core {
     /// Call it after each commit, with no entry locked.
     #[inline]
     pub fn pay_debt(&self, lane: &mut Lane, turn: &Turn) {
-        lane.seal_filled(&self.heap);
         if lane.cleaning.debt >= 2 * STEP_WORK {
             let work = std::mem::take(&mut lane.cleaning.debt);
             self.clean(lane, Urgency::Routine, work, turn);
@@ -60,7 +60,6 @@ impl Core {
     /// Cleans until `bytes` are spare or nothing is left to win. Call it with no void record pending.
     #[cold]
     pub fn make_room(&self, lane: &mut Lane, bytes: u64, turn: &Turn) {
-        lane.seal_filled(&self.heap);
         self.heap.free_unpinned();
         for _ in 0..self.most_steps() {
             if self.spare_bytes() >= bytes || !self.clean(lane, Urgency::Survey, STEP_WORK, turn) {
@@ -75,13 +74,12 @@ impl Core {
         self.heap.used_bytes() / (STEP_WORK * 8)
     }
 
-    pub fn clean_step(&self, turn: &Turn) -> bool {
+    pub fn clean_step(&self, urgency: Urgency, work: u64, turn: &Turn) -> bool {
         turn.collect();
         self.heap.free_unpinned();
         // A writer that has stopped may have left its victim half done.
         let begun = self.heap.free_lanes().find(|lane| lane.cleaning.victim.is_some());
-        let Some(mut lane) = begun.or_else(|| self.heap.free_lanes().next()) else { return false };
-        self.clean(&mut lane, Urgency::Survey, STEP_WORK, turn)
+        self.clean(&mut begun.unwrap_or_else(|| self.heap.lane(turn)), urgency, work, turn)
     }
 
     /// Does `work` units of cleaning, and returns whether there was that much to do.
@@ -90,9 +88,12 @@ impl Core {
         while done < work {
             let victim = lane.cleaning.victim.take().or_else(|| self.next_victim(urgency));
             let Some((segment, mut offset)) = victim else { return false };
-            let is_dead = self.heap.live_bytes_of(segment.id) == 0 && !segment.has_tombstones;
+            let is_dead = segment.is_dead(self.heap.live_bytes_of(segment.id));
             let start = offset;
-            match if is_dead { Ok(0) } else { self.evacuate(lane, &segment, &mut offset, turn) } {
+            let outcome =
+                if is_dead { Ok(0) } else { self.evacuate(lane, &segment, &mut offset, turn) };
+            lane.settle(&self.heap, self.heap.epoch());
+            match outcome {
                 Ok(0) => {
                     self.heap.retire(segment, turn);
                     self.heap.free_unpinned();
@@ -102,13 +103,12 @@ impl Core {
                     lane.cleaning.victim = Some((segment, offset));
                     done += work;
                 }
-                // Even the memory beyond the limit is taken, by segments that wait to be freed.
+                // Even the reserve is taken, by segments that wait to be freed.
                 Err(_) => {
                     lane.cleaning.victim = Some((segment, start));
                     return false;
                 }
             }
-            lane.seal_filled(&self.heap);
         }
         turn.collect();
         true
@@ -117,19 +117,25 @@ impl Core {
     /// Cleans every segment that is not being written, however little garbage it has.
     #[cfg(test)]
     pub fn clean_all(&self, turn: &Turn) {
-        let filled = self.heap.free_lanes().flat_map(|mut lane| self.heap.take_all(&mut lane));
-        for segment in filled.collect::<Vec<_>>() {
+        self.heap.free_lanes().for_each(|mut lane| lane.seal_heads(&self.heap));
+        let all = self.heap.victims.lock().take_all();
+        for segment in all {
             let mut lane = self.heap.lane(turn);
-            self.advance_epoch();
+            self.heap.advance_epoch();
             lane.cleaning.victim = Some((segment, 0));
             self.clean(&mut lane, Urgency::Routine, u64::MAX, turn);
         }
     }
 
     fn next_victim(&self, urgency: Urgency) -> Option<(Segment, usize)> {
-        let segment = self.heap.next_victim(urgency, self.clock.now_ms(), self.spare_bytes())?;
+        let spare_bytes = match &self.heap.log {
+            None => self.spare_bytes(),
+            Some(_) if self.is_disk_short.load(SeqCst) == 1 => 0,
+            Some(_) => u64::MAX,
+        };
+        let segment = self.heap.next_victim(urgency, self.clock.now_ms(), spare_bytes)?;
         // Transactions that begin from now on can tell that nothing purged here is news to them.
-        self.advance_epoch();
+        self.heap.advance_epoch();
         Some((segment, 0))
     }
 
@@ -143,10 +149,9 @@ impl Core {
     ) -> Result<u64> {
         let mut spaces: Vec<Arc<Space>> = Vec::new();
         let (mut group, mut burst) = (ArrayVec::<_, PREFETCH_KEYS>::new(), Burst::default());
-        let mut work = 0;
-        while work < PREFETCH_KEYS as u64
-            && let Some((record, entry)) = self.heap.next_record(segment, offset, turn)
-        {
+        let (mut work, mut records) = (0, self.heap.records(segment, *offset));
+        for (at, record, bytes) in records.by_ref().take(PREFETCH_KEYS) {
+            let entry = segment.entry(at, bytes.len(), record.draft().value.is_none());
             work += 1;
             let tenant = record.draft().tenant;
             if spaces.last().is_none_or(|last| last.id != tenant) {
@@ -162,7 +167,13 @@ impl Core {
             }
         }
         burst.issue();
-        let now_ms = self.clock.now_ms();
+        *offset = records.offset();
+        let mut now_ms = self.clock.now_ms();
+        if let Some(log) = &self.heap.log {
+            // What is dropped as expired must be so after a restart too.
+            log.needed_clock_ms.fetch_max(now_ms, SeqCst);
+            now_ms = log.durable_clock_ms.load(SeqCst);
+        }
         for (space, hash, record, entry) in group {
             if self.rescue(lane, &spaces[space], hash, (record, entry), now_ms, turn)? {
                 work += work_for(entry);
@@ -181,37 +192,50 @@ impl Core {
         now_ms: u64,
         turn: &Turn,
     ) -> Result<bool> {
-        let is_this = |slot, held: Entry| {
-            (held.with_lock(false) == entry).then_some((slot, held.is_locked()))
-        };
-        if space.index.page(hash, turn).find(hash, is_this).is_none() {
+        let is_it = |held: Entry| held.with_lock(false) == entry;
+        if space.index.find(hash, turn, |held| is_it(held).then_some(())).is_none() {
             return Ok(false);
         }
-        if !record.is_present(|| space.reservations.tenant_time(now_ms)) {
+        let mut draft = record.draft();
+        if !record.is_present(|| space.reservations.tenant_time(now_ms).min(now_ms)) {
+            let horizon = self.heap.log.as_ref().map_or(u64::MAX, |log| log.horizon.load(SeqCst));
             let mut latched = space.index.latch(hash, turn);
-            match latched.page().find(hash, is_this) {
-                None => return Ok(false),
-                Some((slot, false)) => {
-                    space.note_purged(&record);
-                    latched.remove(slot);
-                    space.account(&self.heap, Some(entry), None);
-                    return Ok(false);
-                }
-                // The lock needs an entry to lie in.
-                Some((_, true)) => {}
+            let Some((slot, held)) =
+                latched.page().find(hash, |slot, held| is_it(held).then_some((slot, held)))
+            else {
+                return Ok(false);
+            };
+            // A lock needs an entry to lie in.
+            if !held.is_locked() && record.version().epoch() < horizon {
+                space.note_purged(&record);
+                latched.remove(slot);
+                space.account(&self.heap, Some(entry), None);
+                return Ok(false);
             }
+            draft.value = None;
         }
-        let copy =
-            lane.append(&self.heap, Stream::Survivors, &record.draft(), || u64::MAX, turn)?;
-        let mut latched = space.index.latch(hash, turn);
-        match latched.page().find(hash, is_this) {
-            Some((slot, is_locked)) => {
-                self.heap.record(copy).stamp(record.version());
-                latched.replace(slot, copy.with_lock(is_locked));
-                self.heap.discard(entry);
-            }
-            None => self.heap.discard(copy),
-        }
+        let copy = lane.append(&self.heap, Stream::Survivors, &draft, || None, turn)?;
+        self.relocate(space, hash, is_it, (copy, record.version()), turn);
         Ok(true)
+    }
+
+    /// Gives a void `copy` its original's version and its place in the index, unless no entry `is_it`.
+    pub fn relocate(
+        &self,
+        space: &Space,
+        hash: u32,
+        is_it: impl Fn(Entry) -> bool,
+        (copy, version): (Entry, Version),
+        turn: &Turn,
+    ) {
+        let mut latched = space.index.latch(hash, turn);
+        let Some((slot, held)) =
+            latched.page().find(hash, |slot, held| is_it(held).then_some((slot, held)))
+        else {
+            return self.heap.discard(copy);
+        };
+        self.heap.own_record(copy).stamp(version);
+        latched.replace(slot, copy.with_lock(held.is_locked()));
+        space.account(&self.heap, Some(held), Some(copy));
     }
 }

@@ -52,8 +52,13 @@ pub(crate) struct RisingClock {
 }
 
 impl RisingClock {
-    pub fn new(source: Arc<dyn Clock>) -> Self {
-        Self { source, latest_ms: AtomicU64::new(0) }
+    pub fn new(source: Arc<dyn Clock>, latest_ms: u64) -> Self {
+        Self { source, latest_ms: AtomicU64::new(latest_ms) }
+    }
+
+    /// The latest time that it has shown.
+    pub fn latest_ms(&self) -> u64 {
+        self.latest_ms.load(SeqCst)
     }
 
     pub fn now_ms(&self) -> u64 {

@@ -1,12 +1,16 @@
-//! Why an operation changed nothing.
+//! Why an operation failed.
+
+use std::fmt::Display;
+use std::io;
+use std::sync::Arc;
 
 use crate::{MAX_KEY_BYTES, MAX_VALUE_BYTES, Version};
 
 /// The result of a store operation.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// A failed operation. It has changed nothing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+/// A failed operation. It has changed nothing, unless it is [`OutcomeUnknown`](Self::OutcomeUnknown).
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// The key has this many bytes, which is more than [`MAX_KEY_BYTES`].
@@ -15,9 +19,12 @@ pub enum Error {
     /// The value has this many bytes, which is more than [`MAX_VALUE_BYTES`].
     #[error("a value of {0} bytes is over the limit of {MAX_VALUE_BYTES}; split it over records")]
     ValueTooLong(usize),
-    /// The store has used its memory. Reads and deletes still work.
+    /// The store has used its memory: with a folder, on its indexes. Reads and deletes still work.
     #[error("the store has used all its memory; delete records or give it more")]
     Full,
+    /// The disk has no room. Reads and deletes still work, and writes will once it has.
+    #[error("the disk is full; delete records or make room on it")]
+    DiskFull,
     /// The record has this version, not the expected one. It may be [`Version::ABSENT`].
     #[error("the record {}, which was not expected", describe(*.0))]
     VersionMismatch(Version),
@@ -36,12 +43,58 @@ pub enum Error {
         "an operation inside a transaction cannot wait for another; make it through the transaction, or outside"
     )]
     Nested,
+    /// Inside an asynchronous transaction: the record is being read. Return this, to be run again.
+    #[error("the record is being read from disk")]
+    NotLoaded,
     /// The memory limit is below the least that a store works with, which is this many bytes.
     #[error("the memory limit is too low; give at least {} MiB", .0 >> 20)]
     TooLittleMemory(u64),
     /// The system would not reserve address space.
     #[error("cannot reserve address space ({0}); lower the memory limit or raise `ulimit -v`")]
-    AddressSpace(std::io::ErrorKind),
+    AddressSpace(io::ErrorKind),
+    /// Stored bytes are not what was written. The text names the file and the offset.
+    #[error("{0}; restore a backup, or salvage the rest with `tenon check`")]
+    Damaged(Arc<str>),
+    /// The disk or the shared tier has failed a request.
+    #[error("{0}")]
+    Io(Arc<str>),
+    /// What was stored is of a format that this release does not read.
+    #[error("{0}")]
+    Format(Arc<str>),
+    /// Another store has this folder open.
+    #[error("the folder {0} is in use; stop what has it open, or choose another")]
+    InUse(Arc<str>),
+    /// This folder holds a store already.
+    #[error("the folder {0} holds a store already; choose a new one")]
+    Exists(Arc<str>),
+    /// Some segments lie in a shared tier that the store has not been given.
+    #[error("the store has segments in a shared tier; give it the same one as before")]
+    NoTier,
+    /// It needs a store with a folder.
+    #[error("the store keeps its records in memory only, so it has no files to copy or to share")]
+    NoFolder,
+    /// The store has been closed.
+    #[error("the store is closed")]
+    Closed,
+    /// A write or a sync has failed for this reason, and the store takes no more writes.
+    #[error("the store takes no more writes until it is opened again: {0}")]
+    Stopped(Arc<str>),
+    /// What the operation wrote or saw could not be made durable, for this reason. It may or may
+    /// not be there when the store is opened again.
+    #[error("the outcome is unknown: {0}")]
+    OutcomeUnknown(Arc<str>),
+}
+
+impl Error {
+    #[cold]
+    pub(crate) fn io(what: impl Display, cause: io::Error) -> Self {
+        Self::Io(format!("{what}: {cause}").into())
+    }
+
+    #[cold]
+    pub(crate) fn damaged(file: impl Display, offset: u64, what: &str) -> Self {
+        Self::Damaged(format!("{what} is damaged in {file} at offset {offset}").into())
+    }
 }
 
 fn describe(version: Version) -> String {
@@ -52,9 +105,10 @@ fn describe(version: Version) -> String {
 }
 
 /// Why an attempt did not commit.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Abort {
-    /// Another transaction is in the way. Run it again, in a [`Txn`](crate::engine::Txn).
+    /// It must wait for another transaction, a cold record or room. Run it again, in a
+    /// [`Txn`](crate::engine::Txn).
     Retry,
     /// It failed for good.
     Failed(Error),

@@ -71,7 +71,7 @@ impl Attempt<'_> {
     fn get(&mut self, key: u8) -> Option<u8> {
         let (store, turn, key) = (&self.0.store, self.0.session.turn(), [key]);
         let key = store.key(Table::DEFAULT, &key).unwrap();
-        self.1.get(store, &key, &turn).map(|seen| seen.value()[0])
+        self.1.try_get(store, &key, &turn).ok().unwrap().map(|seen| seen.value()[0])
     }
 
     fn set(&mut self, key: u8, value: Option<u8>) {
@@ -208,8 +208,8 @@ fn a_lone_read_and_a_scan_never_see_half_a_commit() {
             |it| assert!(it.get(1) <= it.get(0)),
             |it| {
                 let turn = it.session.turn();
-                let page = it.store.read_page(Table::DEFAULT, Cursor::START, (9, 999), &turn);
-                assert!(page.unwrap().0.windows(2).all(|pair| pair[0].value() == pair[1].value()));
+                let page = Txn::default().scan(&it.store, None, Cursor::START, 9, &turn);
+                assert!(page.records.windows(2).all(|pair| pair[0] == pair[1]));
             },
         ],
         nothing,

@@ -17,22 +17,31 @@
 //! # Ok::<(), Error>(())
 //! ```
 //!
-//! The store starts no thread and installs no signal handler: writers clean up as they go.
+//! With [`Options::folder`] the store is durable, may outgrow memory, and has a few threads of its
+//! own. It installs no signal handler.
 //! Start at [`Store`] and [`Tenant`]. [`engine`] is the layer below, which never waits.
 
+mod backup;
+mod check;
 mod cleaner;
 mod clock;
+mod disk;
 mod embedded;
 mod error;
 mod heap;
 mod index;
 #[cfg(test)]
 mod interleavings;
+mod log;
 mod memory;
 mod names;
+mod options;
+mod promotion;
 mod published;
+mod recovery;
 mod reservation;
 mod scan;
+mod shared;
 mod space;
 mod store;
 mod sync;
@@ -40,13 +49,20 @@ mod tenant;
 mod tier;
 mod turn;
 mod txn;
+mod upkeep;
 
+pub use backup::{BACKUP_MANIFEST, Snapshot, restore};
+pub use check::{Checked, check};
 pub use clock::{Clock, ManualClock, SystemClock};
+pub use disk::exists;
+#[cfg(feature = "tokio")]
+pub use embedded::Asynchronous;
 pub use embedded::{Batch, Iter, Page, Transaction, WriteBuf};
 pub use error::{Error, Result};
 pub use heap::ReadBuf;
 pub use names::{Cursor, Expiry, MAX_KEY_BYTES, MAX_VALUE_BYTES, Table, TenantId, Version};
-pub use store::{Options, Store};
+pub use options::{Durability, Options, machine_memory_bytes};
+pub use store::Store;
 pub use tenant::{Tenant, Usage};
 pub use tier::Tier;
 
@@ -56,14 +72,17 @@ pub use tier::Tier;
 /// [`Tenant::read`] and [`Tenant::write`] are lone operations, and a [`Txn`](engine::Txn) is a
 /// transaction that may span turns and threads.
 pub mod engine {
-    pub use crate::embedded::block_on;
+    pub use crate::disk::{Completion, Disk};
+    pub use crate::embedded::{block_on, park_on};
     pub use crate::error::Abort;
-    pub use crate::heap::Record;
+    pub use crate::heap::{Loaded, Record};
     pub use crate::memory::Burst;
     pub use crate::names::NEVER;
     pub use crate::published::Published;
+    pub use crate::scan::Scanned;
     pub use crate::space::Key;
+    pub use crate::store::{Step, format};
     pub use crate::tenant::PREFETCH_KEYS;
     pub use crate::turn::{Session, Turn, with_turn};
-    pub use crate::txn::{Change, Seen, Txn};
+    pub use crate::txn::{Change, Miss, Seen, Txn};
 }

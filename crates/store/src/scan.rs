@@ -3,59 +3,96 @@
 //! A key's hash never changes, so a cursor is a hash, and a key that is present throughout a scan
 //! is met exactly once however the index grows.
 
-use crate::heap::Record;
 use crate::index::{self, Latched};
 use crate::memory::Burst;
 use crate::sync::Backoff;
 use crate::tenant::PREFETCH_KEYS;
 use crate::turn::Turn;
-use crate::{Cursor, Result, Table, Tenant};
+use crate::txn::Txn;
+use crate::{Cursor, Error, ReadBuf, Table, Tenant, Version};
 
-impl Tenant {
-    /// The [`engine`](crate::engine)'s scan: some records of `table` as they are at one instant, and
-    /// where to go on. They may be none before the end. They pass `limit` and `limit_bytes` only to
-    /// give at least one, or all that share a hash.
-    pub fn read_page<'t>(
-        &'t self,
-        table: Table,
+/// A page ends at about this size, and with this many cold records.
+const PAGE_BYTES: u64 = 1 << 20;
+const PAGE_COLD_RECORDS: usize = 256;
+
+/// Some records as they are at one instant.
+#[derive(Default)]
+pub struct Scanned {
+    /// They may be none before the end.
+    pub records: Vec<ReadBuf>,
+    /// Where to go on, or `None` at the end.
+    pub next: Option<Cursor>,
+    /// Why each record that could not be read is left out.
+    pub failures: Vec<Error>,
+}
+
+impl Txn {
+    /// Reads up to `limit` records of `table`, or of all tables, or more if they share a hash. If
+    /// some are cold, the attempt will be run again.
+    pub fn scan(
+        &mut self,
+        tenant: &Tenant,
+        table: Option<Table>,
         cursor: Cursor,
-        (limit, limit_bytes): (usize, u64),
-        turn: &'t Turn,
-    ) -> Result<(Vec<Record<'t>>, Option<Cursor>)> {
-        let (latched, mut end) = self.latch_settled(cursor.0, turn);
+        limit: usize,
+        turn: &Turn,
+    ) -> Scanned {
+        let (latched, end) = tenant.latch_settled(cursor.0, turn);
         let wanted = |hash: u32| hash >= cursor.0 && end.is_none_or(|end| hash < end);
         let entries = latched.entries().map(|(_, hash, entry)| (hash, entry));
         let mut entries: Vec<_> = entries.filter(|(hash, _)| wanted(*hash)).collect();
-        let now_ms = self.now_ms();
+        let now_ms = tenant.now_ms();
         drop(latched);
-        self.space.check_not_removed()?;
 
         entries.sort_unstable_by_key(|(hash, _)| *hash);
-        let heap = &self.core.heap;
-        let (mut records, mut bytes, mut last_hash) = (Vec::new(), 0, 0);
+        let (heap, mut page) =
+            (&tenant.core.heap, Scanned { next: end.map(Cursor), ..Scanned::default() });
+        let (mut bytes, mut cold, mut last_hash, mut seen) = (0, 0, None, Version::ABSENT);
         for (at, &(hash, entry)) in entries.iter().enumerate() {
             if at % PREFETCH_KEYS == 0 {
-                let mut burst = Burst::default();
-                entries[at..]
-                    .iter()
-                    .take(PREFETCH_KEYS)
-                    .for_each(|(_, it)| heap.place(*it).prefetch(&mut burst));
+                let (mut burst, ahead) =
+                    (Burst::default(), entries[at..].iter().take(PREFETCH_KEYS));
+                ahead
+                    .filter_map(|(_, it)| heap.place(*it))
+                    .for_each(|place| place.prefetch(&mut burst));
                 burst.issue();
             }
-            let is_full = records.len() >= limit || bytes + entry.live_bytes() > limit_bytes;
-            if is_full && !records.is_empty() && hash != last_hash {
-                end = Some(hash);
+            let is_full = page.records.len() >= limit
+                || bytes + entry.live_bytes() > PAGE_BYTES
+                || cold >= PAGE_COLD_RECORDS;
+            if is_full && last_hash.is_some_and(|last| last != hash) {
+                page.next = Some(Cursor(hash));
                 break;
             }
-            let record = heap.record(entry);
-            if record.table() == table && record.is_present(|| now_ms) {
-                records.push(record);
-                (bytes, last_hash) = (bytes + entry.live_bytes(), hash);
+            seen = seen.max(heap.look(entry).version());
+            let record = match heap.place(entry) {
+                _ if entry.live_bytes() == 0 => continue,
+                Some(place) if table.is_some_and(|table| table != place.record().table()) => {
+                    continue;
+                }
+                Some(place) => Some(Ok(heap.read_buf(place.record(), turn))),
+                None => {
+                    cold += 1;
+                    self.fetch_for_scan(tenant, entry).map(|loaded| loaded.map(ReadBuf::fetched))
+                }
+            };
+            (bytes, last_hash) = (bytes + entry.live_bytes(), Some(hash));
+            match record {
+                Some(Ok(record)) if table.is_some_and(|table| table != record.table()) => {}
+                Some(Ok(record)) => match record.expires_at().filter(|at_ms| *at_ms <= now_ms) {
+                    Some(at_ms) => tenant.core.see_time(at_ms, turn),
+                    None => page.records.push(record),
+                },
+                Some(Err(failure)) => page.failures.push(failure),
+                None => {}
             }
         }
-        Ok((records, end.map(Cursor)))
+        turn.see(seen);
+        page
     }
+}
 
+impl Tenant {
     /// Removes entries from `from` on, within one page, and returns where to go on.
     pub(crate) fn empty_page(&self, from: u32, turn: &Turn) -> Option<u32> {
         let (mut latched, end) = self.latch_settled(from, turn);

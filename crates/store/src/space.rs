@@ -1,11 +1,14 @@
 //! What the store keeps for each tenant: its index, its counts and its reservation queue.
 
+use std::hash::Hasher;
 use std::sync::Arc;
 
 use crossbeam_utils::CachePadded;
 use rapidhash::v3::{RapidSecrets, rapidhash_v3_inline};
 
-use crate::heap::{Entry, Heap, Place, Record};
+use siphasher::sip::SipHasher13;
+
+use crate::heap::{Entry, Heap, Place, Record, Stored};
 use crate::index::{self, Arena, Hint, Index, Page, Slot};
 use crate::names::NEVER;
 use crate::reservation::Reservations;
@@ -65,7 +68,7 @@ impl PartialEq for Key<'_> {
 pub struct Found<'t> {
     pub slot: Slot,
     pub entry: Entry<'t>,
-    pub record: Record<'t>,
+    pub stored: Stored<'t>,
 }
 
 pub struct Space {
@@ -73,6 +76,7 @@ pub struct Space {
     pub index: Index,
     pub reservations: Reservations,
     secrets: RapidSecrets,
+    fingerprinter: SipHasher13,
     is_removed: AtomicU32,
     written: CachePadded<Written>,
 }
@@ -89,12 +93,15 @@ struct Written {
 }
 
 impl Space {
-    pub fn new(id: TenantId, seed: u64, arena: Arc<Arena>) -> Result<Self> {
+    pub fn new(id: TenantId, secret: &[u8; 16], arena: Arc<Arena>) -> Result<Self> {
+        let mut fingerprinter = SipHasher13::new_with_key(secret);
+        fingerprinter.write(&id.0.to_le_bytes());
         Ok(Self {
             id,
             index: Index::new(arena)?,
             reservations: Reservations::default(),
-            secrets: RapidSecrets::seed(seed),
+            secrets: RapidSecrets::seed(fingerprinter.finish()),
+            fingerprinter,
             is_removed: AtomicU32::new(0),
             written: CachePadded::default(),
         })
@@ -107,11 +114,27 @@ impl Space {
         Key { hash: index::skew(hash), table, bytes, hint: Hint::default(), place: None }
     }
 
+    /// What stands for a key, beside its hash, while its record is cold.
+    pub fn fingerprint(&self, key: &Key) -> u64 {
+        let mut hasher = self.fingerprinter;
+        hasher.write(&key.table.number().to_le_bytes());
+        hasher.write(key.bytes);
+        hasher.finish()
+    }
+
+    /// What `entry` refers to, if that is a record of this key.
+    #[inline(always)]
+    pub fn look<'t>(&self, heap: &'t Heap, entry: Entry<'t>, key: &Key) -> Option<Stored<'t>> {
+        Some(heap.look(entry)).filter(|stored| match stored {
+            Stored::Warm(record) => key.is_of(record),
+            Stored::Cold(record) => record.fingerprint == self.fingerprint(key),
+        })
+    }
+
     #[inline]
-    pub fn find<'t>(heap: &'t Heap, page: Page<'t>, key: &Key) -> Option<Found<'t>> {
+    pub fn find<'t>(&self, heap: &'t Heap, page: Page<'t>, key: &Key) -> Option<Found<'t>> {
         page.find(key.hash, |slot, entry| {
-            let record = heap.record(entry);
-            key.is_of(&record).then_some(Found { slot, entry, record })
+            Some(Found { slot, entry, stored: self.look(heap, entry, key)? })
         })
     }
 

@@ -1,144 +1,23 @@
-//! Opens a store, and keeps its tenants, its memory limit and its commit epoch.
+//! Opens and closes a store, and adds and removes its tenants.
 
-use std::num::NonZeroUsize;
 use std::ops::Deref;
 use std::sync::Arc;
+use std::task::{Poll, Waker};
 
-use crossbeam_utils::CachePadded;
-use dashmap::DashMap;
-
-use crate::clock::RisingClock;
-use crate::heap::Heap;
-use crate::index::Arena;
+use crate::cleaner::STEP_WORK;
+use crate::disk::{DataFile, Disk};
+use crate::heap::{SEGMENT_BYTES, Urgency};
+use crate::log::journal::Journal;
+use crate::log::manifest::{Event, Manifest};
+use crate::log::{Log, Sources};
+use crate::options::Place;
+use crate::shared::Core;
 use crate::space::Space;
-use crate::sync::{AtomicU64, Mutex, SeqCst};
 use crate::turn::{Turn, with_turn};
-use crate::{Clock, Error, Result, SystemClock, Tenant, TenantId, Version, memory};
+use crate::upkeep::{Opened, Upkeep};
+use crate::{Error, Options, Result, Tenant, TenantId};
 
-const LEAST_MEMORY_BYTES: u64 = 16 << 20;
-
-/// More than a heap can address.
-const MOST_MEMORY_BYTES: u64 = 4 << 40;
-
-/// How to open a [`Store`].
-#[derive(Clone, Debug)]
-pub struct Options {
-    memory_bytes: u64,
-    lanes: NonZeroUsize,
-    clock: Arc<dyn Clock>,
-    seed: Option<u64>,
-}
-
-impl Default for Options {
-    fn default() -> Self {
-        Self {
-            memory_bytes: memory::machine_bytes() / 4 * 3,
-            lanes: std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN),
-            clock: Arc::new(SystemClock),
-            seed: None,
-        }
-    }
-}
-
-impl Options {
-    /// The most that records and indexes may take; past it, writes fail with [`Error::Full`].
-    /// The default is three quarters of the machine's memory.
-    #[must_use]
-    pub fn memory_bytes(self, memory_bytes: u64) -> Self {
-        Self { memory_bytes, ..self }
-    }
-
-    /// How many threads can commit at the same time. The default is one for each core.
-    #[must_use]
-    pub fn lanes(self, lanes: NonZeroUsize) -> Self {
-        Self { lanes, ..self }
-    }
-
-    /// The clock by which records expire. The default is the machine's.
-    #[must_use]
-    pub fn clock(self, clock: Arc<dyn Clock>) -> Self {
-        Self { clock, ..self }
-    }
-
-    /// Fixes the keys of the hash function, which are otherwise secret, so that a test repeats.
-    #[must_use]
-    pub fn seed(self, seed: u64) -> Self {
-        Self { seed: Some(seed), ..self }
-    }
-}
-
-/// What all tenants share.
-pub(crate) struct Core {
-    pub heap: Arc<Heap>,
-    pub clock: RisingClock,
-    arena: Arc<Arena>,
-    spaces: DashMap<TenantId, Arc<Space>>,
-    next_tenant: Mutex<u32>,
-    epoch: CachePadded<AtomicU64>,
-    /// The latest time for which the epoch has been advanced.
-    epoch_ms: AtomicU64,
-    memory_bytes: u64,
-    seed: Option<u64>,
-}
-
-impl Core {
-    pub fn space(&self, id: TenantId) -> Option<Arc<Space>> {
-        self.spaces.get(&id).map(|space| space.clone())
-    }
-
-    /// What is left of the memory limit.
-    pub fn spare_bytes(&self) -> u64 {
-        self.memory_bytes.saturating_sub(self.used_bytes())
-    }
-
-    #[inline]
-    pub fn epoch(&self) -> u64 {
-        self.epoch.load(SeqCst)
-    }
-
-    pub fn advance_epoch(&self) {
-        self.epoch.fetch_add(1, SeqCst);
-    }
-
-    /// Makes sure that an epoch has begun since the clock reached `now_ms`.
-    #[inline]
-    pub fn advance_epoch_for(&self, now_ms: u64) {
-        if self.epoch_ms.load(SeqCst) < now_ms {
-            self.advance_epoch();
-            self.epoch_ms.fetch_max(now_ms, SeqCst);
-        }
-    }
-
-    /// The version for a commit that has locked its keys, whose highest version is `highest`.
-    #[inline]
-    pub fn version_after(&self, highest: Version) -> Version {
-        let epoch = self.epoch();
-        let version = Version(highest.0 + 1).max(Version::first_of(epoch));
-        if version.epoch() > epoch {
-            self.epoch.fetch_max(version.epoch(), SeqCst);
-        }
-        version
-    }
-
-    fn used_bytes(&self) -> u64 {
-        self.heap.used_bytes() + self.arena.used_bytes()
-    }
-
-    fn create_tenant(self: &Arc<Self>) -> Result<Tenant> {
-        let mut next = self.next_tenant.lock();
-        let id = TenantId(*next);
-        *next = next.checked_add(1).ok_or(Error::Full)?;
-        let seed = match self.seed {
-            Some(seed) => seed ^ u64::from(id.0) << 32,
-            None => getrandom::u64().expect("the system has a source of randomness"),
-        };
-        let space = Arc::new(Space::new(id, seed, self.arena.clone())?);
-        self.spaces.insert(id, space.clone());
-        Ok(Tenant { core: self.clone(), space })
-    }
-}
-
-/// A store. Clones share it, and any thread may use one.
+/// A store. Clones share it, and any thread may use one. It closes when the last handle goes.
 ///
 /// It derefs to its default [`Tenant`], which has the operations on records.
 #[derive(Clone, Debug)]
@@ -147,38 +26,72 @@ pub struct Store {
     reserved: Tenant,
 }
 
+/// The work of one of a durable store's threads.
+#[derive(Clone, Copy, Debug)]
+pub enum Step {
+    /// Make all commits so far durable.
+    Flush,
+    /// Make room, clean, and move segments between memory and disk.
+    Keep,
+    /// Move segments between the disk and the shared tier.
+    Upload,
+}
+
+/// Makes `disk` an empty store, with a journal of this many bytes.
+pub fn format(disk: &dyn Disk, seed: Option<u64>, journal_bytes: u64) -> Result<()> {
+    Journal::format_empty(disk, Manifest::new(seed), journal_bytes)
+}
+
 impl Store {
-    /// Opens an empty store, whose records stay in memory.
+    /// Opens a store. One in a folder comes back as it was, whether it was closed or crashed.
     pub fn open(options: Options) -> Result<Self> {
-        if options.memory_bytes < LEAST_MEMORY_BYTES {
-            return Err(Error::TooLittleMemory(LEAST_MEMORY_BYTES));
+        let disk: Arc<dyn Disk> = match &options.place {
+            Place::Memory if options.tier.is_some() => return Err(Error::NoFolder),
+            Place::Memory => {
+                return Ok(Self::over(
+                    Core::new(&options, &Manifest::new(options.seed), None)?,
+                    None,
+                ));
+            }
+            Place::Folder(folder) => Arc::new(DataFile::open_or_create(folder, |disk| {
+                format(disk, options.seed, SEGMENT_BYTES as u64)
+            })?),
+            Place::Disk(disk) => disk.clone(),
+        };
+        let (journal, findings) = Journal::read(&*disk)?;
+        findings.damage.map_or(Ok(()), Err)?;
+        let (core, log) = recover(disk, &journal, &options, Err)?;
+        if let Some(torn_tail) = findings.torn_tail {
+            tracing::warn!("{torn_tail}; it is taken for a torn tail, and left out");
         }
-        let memory_bytes = options.memory_bytes.min(MOST_MEMORY_BYTES);
-        // Each lane holds segments that are not full yet, so little memory allows few.
-        let lanes = options.lanes.get().min((memory_bytes / LEAST_MEMORY_BYTES) as usize);
-        let core = Arc::new(Core {
-            heap: Arc::new(Heap::new(memory_bytes as usize, lanes)?),
-            clock: RisingClock::new(options.clock),
-            arena: Arc::new(Arena::new(memory_bytes as usize)?),
-            spaces: DashMap::new(),
-            next_tenant: Mutex::new(TenantId::RESERVED.0),
-            epoch: CachePadded::new(AtomicU64::new(1)),
-            epoch_ms: AtomicU64::new(0),
-            memory_bytes,
-            seed: options.seed,
-        });
-        Ok(Self { reserved: core.create_tenant()?, default: core.create_tenant()? })
+        let opened = Opened::start(Upkeep::open(core.clone(), log, journal)?, options.has_threads)?;
+        Ok(Self::over(core, Some(opened)))
+    }
+
+    /// Makes all commits durable and gives up the folder. Writes fail from then on, on every handle.
+    /// Dropping the last handle does the same, but cannot report an error.
+    pub fn close(&self) -> Result<()> {
+        self.opened.as_ref().map_or(Ok(()), |opened| opened.close())
+    }
+
+    /// Returns when all commits so far are durable, as each is anyway under
+    /// [`Durability::Sync`](crate::Durability::Sync).
+    pub fn sync(&self) -> Result<()> {
+        self.opened.as_ref().map_or(Ok(()), |opened| opened.upkeep.flush())
     }
 
     /// Adds an empty tenant, whose records no other tenant sees.
     pub fn create_tenant(&self) -> Result<Tenant> {
-        self.core.create_tenant()
+        let space = self.core.create_space()?;
+        self.sync().map(|()| self.handle(space))
     }
 
     /// The tenant with this id, unless it has been removed.
     pub fn tenant(&self, id: TenantId) -> Option<Tenant> {
-        let space = self.core.space(id).filter(|space| space.check_not_removed().is_ok())?;
-        Some(Tenant { core: self.core.clone(), space })
+        self.core
+            .space(id)
+            .filter(|space| space.check_not_removed().is_ok())
+            .map(|space| self.handle(space))
     }
 
     /// The ids of the tenants that [`create_tenant`](Self::create_tenant) has added, in order.
@@ -195,19 +108,25 @@ impl Store {
         &self.reserved
     }
 
-    /// Removes a tenant with all its records, in time that goes by its own size. From the start of
-    /// this call, its handles fail with [`Error::TenantRemoved`].
-    pub fn remove_tenant(&self, id: TenantId) {
-        if let Some(tenant) = self.tenant(id) {
-            tenant.space.mark_removed();
-            let mut next = Some(0);
-            while let Some(hash) = next {
-                next = with_turn(|turn| tenant.empty_page(hash, turn));
-            }
-            _ = with_turn(|turn| tenant.space.index.shrink_emptied(turn));
-            // Only now may the cleaner take its records for dead: their segments' counts are right.
-            self.core.spaces.remove(&id);
+    /// Removes a tenant that [`create_tenant`](Self::create_tenant) has added, with all its records,
+    /// in time that goes by its own size. Its handles then fail with [`Error::TenantRemoved`].
+    pub fn remove_tenant(&self, id: TenantId) -> Result<()> {
+        let Some(tenant) = self.tenant(id).filter(|_| id > TenantId::DEFAULT) else {
+            return Ok(());
+        };
+        self.core.check_writable()?;
+        self.core.note(Event::TenantRemoved(id.0));
+        self.sync()?;
+        tenant.space.mark_removed();
+        let mut next = Some(0);
+        while let Some(hash) = next {
+            next = with_turn(|turn| tenant.empty_page(hash, turn));
         }
+        // Only now may the cleaner take its records for dead: their segments' counts are right.
+        if self.core.spaces.remove(&id).is_some() {
+            _ = with_turn(|turn| tenant.space.index.shrink_emptied(turn));
+        }
+        Ok(())
     }
 
     /// The memory that records and indexes take, garbage included.
@@ -215,16 +134,61 @@ impl Store {
         self.core.used_bytes()
     }
 
-    /// Frees what deletes and expiry have left, if that is much. Writers do this as they go, so it
-    /// is only needed to shrink a store that has gone quiet.
+    /// Frees what deletes and expiry have left in memory, if that is much. Writers do this as they
+    /// go, so it is only needed to shrink a store with no folder that has gone quiet.
     pub fn clean(&self) {
         _ = (0..self.core.most_steps()).all(|_| with_turn(|turn| self.clean_step(turn)));
         Turn::collect_all();
     }
 
+    fn over(core: Arc<Core>, opened: Option<Arc<Opened>>) -> Self {
+        let [default, reserved] = [TenantId::DEFAULT, TenantId::RESERVED].map(|id| {
+            let space = core.space(id).expect("every store has these two");
+            Tenant { core: core.clone(), space, opened: opened.clone() }
+        });
+        Self { default, reserved }
+    }
+
+    fn handle(&self, space: Arc<Space>) -> Tenant {
+        Tenant { space, ..self.default.clone() }
+    }
+}
+
+/// The [`engine`](crate::engine)'s part.
+impl Store {
     /// Does about 50 µs of [`clean`](Self::clean), and returns whether there is more to do.
     pub fn clean_step(&self, turn: &Turn) -> bool {
-        self.core.clean_step(turn)
+        self.core.clean_step(Urgency::Survey, STEP_WORK, turn)
+    }
+
+    /// Takes one step for a store without threads, and returns whether there may be more of it.
+    #[doc(hidden)]
+    pub fn step(&self, step: Step) -> Result<bool> {
+        let upkeep = &self.opened.as_ref().ok_or(Error::NoFolder)?.upkeep;
+        match step {
+            Step::Flush => upkeep.flush().map(|()| false),
+            Step::Keep => Ok(upkeep.keep(Urgency::Survey)),
+            Step::Upload => upkeep.upload(),
+        }
+    }
+}
+
+/// The [`engine`](crate::engine)'s durability: a result may be shown once the epoch that
+/// [`Turn::take_seen_epoch`] gives for it is released.
+impl Tenant {
+    /// The last epoch that is released.
+    #[inline]
+    pub fn released_epoch(&self) -> u64 {
+        self.core.heap.log.as_ref().map_or(u64::MAX, |log| log.released_epoch())
+    }
+
+    /// Asks for `epoch` to be released. It fails if that can no longer happen.
+    #[inline]
+    pub fn poll_released(&self, epoch: u64, waker: &Waker) -> Poll<Result<()>> {
+        match &self.core.heap.log {
+            Some(log) if log.released_epoch() < epoch => log.poll_durable(epoch, waker),
+            _ => Poll::Ready(Ok(())),
+        }
     }
 }
 
@@ -235,4 +199,22 @@ impl Deref for Store {
     fn deref(&self) -> &Tenant {
         &self.default
     }
+}
+
+/// Rebuilds the indexes of what `journal` describes, and writes nothing.
+pub(crate) fn recover(
+    disk: Arc<dyn Disk>,
+    journal: &Journal,
+    options: &Options,
+    unreadable: impl FnMut(Error) -> Result<()>,
+) -> Result<(Arc<Core>, Arc<Log>)> {
+    let manifest = &journal.manifest;
+    if options.tier.is_none() && manifest.segments.values().any(|kept| kept.offset.is_none()) {
+        return Err(Error::NoTier);
+    }
+    let sources = Sources { disk, tier: options.tier.clone(), store_id: manifest.store_id };
+    let log = Arc::new(Log::new(sources, journal, options));
+    let core = Core::new(options, manifest, Some(log.clone()))?;
+    core.recover(&log, unreadable)?;
+    Ok((core, log))
 }

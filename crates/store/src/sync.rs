@@ -58,6 +58,12 @@ macro_rules! atomics {
                 self.0.fetch_max(word, order)
             }
 
+            #[inline]
+            pub fn swap(&self, word: $word, order: Ordering) -> $word {
+                switch_point();
+                self.0.swap(word, order)
+            }
+
             /// Whether the word was `old` and is now `new`.
             #[inline]
             pub fn replace(&self, old: $word, new: $word) -> bool {

@@ -3,15 +3,17 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::heap::{Entry, Record};
+use crate::error::Abort;
+use crate::heap::{Entry, Record, Stored};
 use crate::index::Hint;
 use crate::memory::Burst;
-use crate::names::NEVER;
+use crate::upkeep::Opened;
+
+use crate::shared::Core;
 use crate::space::{Key, Space};
-use crate::store::Core;
 use crate::sync::Backoff;
 use crate::turn::Turn;
-use crate::{Error, Expiry, MAX_KEY_BYTES, ReadBuf, Result, Table, TenantId, Version};
+use crate::{Error, Expiry, MAX_KEY_BYTES, ReadBuf, Result, Table, TenantId};
 
 /// How many keys to prefetch together: enough to hide memory's latency, and few enough that their
 /// records are still in the first cache when they are used.
@@ -24,6 +26,8 @@ pub const PREFETCH_KEYS: usize = 32;
 pub struct Tenant {
     pub(crate) core: Arc<Core>,
     pub(crate) space: Arc<Space>,
+    /// Keeps a durable store open.
+    pub(crate) opened: Option<Arc<Opened>>,
 }
 
 /// What a tenant stores, with expired records that the cleaner has not reached.
@@ -38,7 +42,7 @@ pub struct Usage {
 /// A key's newest committed record, which may be a tombstone or expired.
 #[derive(Clone, Copy)]
 pub(crate) struct Newest<'t> {
-    pub record: Record<'t>,
+    pub stored: Stored<'t>,
     pub entry: Entry<'t>,
     pub hint: Hint,
 }
@@ -94,8 +98,9 @@ impl Tenant {
     /// Adds the key's record to `burst`, and notes in the key where its entry is.
     #[inline(always)]
     pub fn prefetch_record<'t>(&'t self, key: &mut Key<'t>, turn: &'t Turn, burst: &mut Burst) {
-        if let Some((entry, hint)) = self.space.index.find(key.hash, turn, Some) {
-            let place = self.core.heap.place(entry.with_lock(false));
+        if let Some((entry, hint)) = self.space.index.find(key.hash, turn, Some)
+            && let Some(place) = self.core.heap.place(entry.with_lock(false))
+        {
             place.prefetch(burst);
             (key.hint, key.place) = (hint, Some(place));
         }
@@ -111,67 +116,58 @@ impl Tenant {
         burst.issue();
     }
 
-    /// Reads a record with no lock and no copy.
+    /// Reads a record with no lock and no copy. A cold one gives [`Abort::Retry`].
     #[inline(always)]
-    pub fn read<'t>(&'t self, key: &Key, turn: &'t Turn) -> Result<Option<Record<'t>>> {
-        match self.newest(key, || self.now_ms(), turn) {
-            Some((newest, true)) => Ok(Some(newest.record)),
-            _ => self.space.check_not_removed().map(|()| None),
-        }
-    }
-
-    /// The key's newest record, and whether it is present: no tombstone, nor expired.
-    #[inline(always)]
-    pub(crate) fn newest<'t>(
-        &'t self,
-        key: &Key,
-        mut now_ms: impl FnMut() -> u64,
-        turn: &'t Turn,
-    ) -> Option<(Newest<'t>, bool)> {
-        loop {
-            let newest = self.committed(key, turn)?;
-            let is_present = newest.record.is_present(&mut now_ms);
-            if is_present
-                || newest.record.expires_at_ms() == NEVER
-                || self.is_settled(key, newest.record.version(), turn)
-            {
-                return Some((newest, is_present));
+    pub fn read<'t>(&'t self, key: &Key, turn: &'t Turn) -> Result<Option<Record<'t>>, Abort> {
+        while let Some(Newest { stored, entry, .. }) = self.newest(key, turn) {
+            turn.see(stored.version());
+            match stored {
+                Stored::Warm(record) if record.is_present(|| self.now_ms()) => {
+                    return Ok(Some(record));
+                }
+                _ if entry.live_bytes() == 0 => break,
+                Stored::Warm(record) if self.has_lapsed(key, record, turn) => break,
+                Stored::Warm(_) => {}
+                Stored::Cold(_) => return Err(Abort::Retry),
             }
         }
+        Ok(self.space.check_not_removed().map(|()| None)?)
     }
 
     /// Whether a record that was found expired is still the newest. A writer may have renewed it
     /// just in time, after it was read and before the clock was.
     #[cold]
-    fn is_settled(&self, key: &Key, expired: Version, turn: &Turn) -> bool {
+    pub(crate) fn has_lapsed(&self, key: &Key, expired: Record, turn: &Turn) -> bool {
         drop(self.space.index.latch(key.hash, turn));
-        self.committed(key, turn).is_some_and(|newest| newest.record.version() == expired)
+        self.core.see_time(expired.expires_at_ms(), turn);
+        self.newest(key, turn).is_some_and(|newest| newest.stored.version() == expired.version())
     }
 
     #[inline(always)]
-    fn committed<'t>(&'t self, key: &Key, turn: &'t Turn) -> Option<Newest<'t>> {
+    pub(crate) fn newest<'t>(&'t self, key: &Key, turn: &'t Turn) -> Option<Newest<'t>> {
         // The record's address comes from the key, so reading it need not wait for this check.
         if let Some(place) = key.place
             && let Some(place) =
                 self.space.index.follow(key.hint, turn).and_then(|it| place.renew(it))
             && key.is_of(&place.record())
         {
-            return Some(Newest { record: place.record(), entry: place.entry, hint: key.hint });
+            return Some(Newest {
+                stored: Stored::Warm(place.record()),
+                entry: place.entry,
+                hint: key.hint,
+            });
         }
         self.search(key, turn)
     }
 
     #[inline]
     fn search<'t>(&'t self, key: &Key, turn: &'t Turn) -> Option<Newest<'t>> {
-        let (heap, index) = (&self.core.heap, &self.space.index);
         let backoff = Backoff::default();
         loop {
-            let ((record, entry), hint) = index.find(key.hash, turn, |entry| {
-                let record = heap.record(entry);
-                key.is_of(&record).then_some((record, entry))
-            })?;
+            let look = |entry| Some((self.space.look(&self.core.heap, entry, key)?, entry));
+            let ((stored, entry), hint) = self.space.index.find(key.hash, turn, look)?;
             if !entry.is_locked() {
-                return Some(Newest { record, entry, hint });
+                return Some(Newest { stored, entry, hint });
             }
             // Its writer may have installed other keys already, so the old record would be stale.
             backoff.wait();

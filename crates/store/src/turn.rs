@@ -3,9 +3,12 @@
 //! Memory that has left the index is reused only after every turn that could have seen it has
 //! ended. Whatever must last longer takes a pin on its one segment instead.
 
+use std::cell::Cell;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use crossbeam_epoch::{Collector, Guard, LocalHandle};
+
+use crate::Version;
 
 /// Ours alone, so that another library's long critical section holds back none of our memory.
 #[cfg(not(test))]
@@ -36,7 +39,7 @@ impl Session {
     /// Begins a turn. No store frees memory until it ends, so keep it to a millisecond or so.
     #[inline]
     pub fn turn(&self) -> Turn {
-        Turn { guard: self.handle.pin(), lane: self.lane }
+        Turn { guard: self.handle.pin(), lane: self.lane, seen: Cell::default() }
     }
 }
 
@@ -44,9 +47,21 @@ impl Session {
 pub struct Turn {
     guard: Guard,
     pub(crate) lane: usize,
+    seen: Cell<Version>,
 }
 
 impl Turn {
+    /// The latest epoch that lone operations, and transactions that have ended, wrote or saw since
+    /// this was last asked. Show their results only once it is [released](crate::Tenant::poll_released).
+    #[inline]
+    pub fn take_seen_epoch(&self) -> u64 {
+        self.seen.take().epoch()
+    }
+
+    #[inline(always)]
+    pub(crate) fn see(&self, version: Version) {
+        self.seen.set(self.seen.get().max(version));
+    }
     /// Runs `free` on some thread, once all turns now open have ended.
     ///
     /// This may run earlier ones, so hold no lock that they take.

@@ -89,7 +89,7 @@ fn a_removed_tenant_fails_its_handles_frees_its_memory_and_leaves_the_others() {
     assert_eq!(tenant.get(T, 0u32.to_le_bytes()), Ok(None));
     (0..100_000u32).for_each(|key| _ = tenant.put(T, key.to_le_bytes(), [1; 400]).unwrap());
 
-    store.remove_tenant(tenant.id());
+    store.remove_tenant(tenant.id()).unwrap();
     assert_eq!(tenant.get(T, 0u32.to_le_bytes()), Err(Error::TenantRemoved));
     assert_eq!(tenant.put(T, "key", "value"), Err(Error::TenantRemoved));
     assert_eq!(tenant.increment(T, "key", 1), Err(Error::TenantRemoved));

@@ -7,7 +7,7 @@ use crate::space::Key;
 use crate::tenant::PREFETCH_KEYS;
 use crate::turn::{Turn, with_turn};
 use crate::txn::Change;
-use crate::{Expiry, Result, Table, Tenant};
+use crate::{Expiry, Result, Table, Tenant, Transaction};
 
 /// Gives `each` every key in order, with its record on the way into the cache.
 #[inline]
@@ -40,26 +40,32 @@ impl Tenant {
         keys: &[K],
         mut visit: impl FnMut(Option<&[u8]>),
     ) -> Result<()> {
-        with_prefetched(self, table, keys, |key, turn| {
-            visit(self.read(key, turn)?.as_ref().map(Record::value));
+        keys.chunks(PREFETCH_KEYS).try_for_each(|keys| {
+            // From the first that is cold or not durable yet, the group is read the waiting way.
+            let (mut visited, mut is_waiting) = (0, false);
+            let released_epoch = self.released_epoch();
+            with_prefetched(self, table, keys, |key, turn| {
+                match self.read(key, turn) {
+                    Ok(record) if !is_waiting && turn.take_seen_epoch() <= released_epoch => {
+                        visit(record.as_ref().map(Record::value));
+                        visited += 1;
+                    }
+                    _ => is_waiting = true,
+                }
+                Ok(())
+            })?;
+            if is_waiting {
+                self.get_many(table, &keys[visited..])?
+                    .iter()
+                    .for_each(|record| visit(record.as_deref()));
+            }
             Ok(())
         })
     }
 
     /// Makes all the writes of `batch` take effect, in one transaction.
     pub fn apply(&self, batch: &Batch) -> Result<()> {
-        self.transaction(|tx| {
-            let mut bytes = &batch.bytes[..];
-            let mut take = |len: usize| bytes.split_off(..len).expect("the batch holds its bytes");
-            batch.writes.iter().try_for_each(|write| {
-                let key = self.key(write.table, take(write.key_len))?;
-                let change = match write.value_len {
-                    Some(len) => Change::put(key, take(len), self.expires_at_ms(write.expiry))?,
-                    None => Change::delete(key),
-                };
-                tx.write_if(&change, None)
-            })
-        })
+        self.transaction(|tx| batch.write_to(self, tx))
     }
 }
 
@@ -125,6 +131,19 @@ impl Batch {
     pub fn clear(&mut self) {
         self.writes.clear();
         self.bytes.clear();
+    }
+
+    pub(super) fn write_to(&self, tenant: &Tenant, tx: &mut Transaction) -> Result<()> {
+        let mut bytes = &self.bytes[..];
+        let mut take = |len: usize| bytes.split_off(..len).expect("the batch holds its bytes");
+        self.writes.iter().try_for_each(|write| {
+            let key = take(write.key_len);
+            let change = match write.value_len {
+                Some(len) => tenant.put_change(write.table, key, take(len), write.expiry)?,
+                None => Change::delete(tenant.key(write.table, key)?),
+            };
+            tx.write_if(&change, None)
+        })
     }
 
     fn push(

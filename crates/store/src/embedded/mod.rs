@@ -1,19 +1,23 @@
 //! The operations of a [`Tenant`] for ordinary threads: they wait, retry and own their results.
 
+#[cfg(feature = "tokio")]
+mod asynchronous;
 mod batch;
 mod iter;
 mod transaction;
 mod wait;
 mod write_buf;
 
+#[cfg(feature = "tokio")]
+pub use asynchronous::Asynchronous;
 pub use batch::Batch;
 pub use iter::{Iter, Page};
 pub use transaction::Transaction;
-pub use wait::block_on;
+pub use wait::{block_on, park_on};
 pub use write_buf::WriteBuf;
 
 use crate::error::Abort;
-use crate::turn::with_turn;
+use crate::turn::{Turn, with_turn};
 use crate::txn::Change;
 use crate::{Expiry, ReadBuf, Result, Table, Tenant, Version};
 
@@ -21,8 +25,10 @@ impl Tenant {
     /// Reads a record, with no copy.
     #[inline]
     pub fn get(&self, table: Table, key: impl AsRef<[u8]>) -> Result<Option<ReadBuf>> {
-        let key = self.key(table, key.as_ref())?;
-        with_turn(|turn| Ok(self.read(&key, turn)?.map(|record| self.read_buf(record, turn))))
+        let hashed = self.key(table, key.as_ref())?;
+        let read =
+            |turn: &Turn| Ok(self.read(&hashed, turn)?.map(|record| self.read_buf(record, turn)));
+        self.alone(read).unwrap_or_else(|| self.transaction(|tx| tx.get(table, &key)))
     }
 
     /// Reads many records at one instant, in the order of `keys`, their cache misses overlapped.
@@ -80,9 +86,9 @@ impl Tenant {
         expiry: Expiry,
         if_version: Option<Version>,
     ) -> Result<Version> {
-        let key = self.key(table, key.as_ref())?;
-        let change = Change::put(key, value.as_ref(), self.expires_at_ms(expiry))?;
-        self.write_waiting(&change, if_version)
+        let change = self.put_change(table, key.as_ref(), value.as_ref(), expiry)?;
+        let outcome = self.alone(|turn| self.write(&change, if_version, turn));
+        outcome.unwrap_or_else(|| Ok(self.run(|tx| tx.write_if(&change, if_version))?.1))
     }
 
     /// Removes a record, and returns whether there was one.
@@ -101,13 +107,37 @@ impl Tenant {
         self.transaction(|tx| tx.expire(table, &key, expiry))
     }
 
-    /// A lone write that waits its turn if the key is reserved.
     #[inline]
-    fn write_waiting(&self, change: &Change, if_version: Option<Version>) -> Result<Version> {
-        match with_turn(|turn| self.write(change, if_version, turn)) {
-            Ok(version) => Ok(version),
+    fn put_change<'a>(
+        &self,
+        table: Table,
+        key: &'a [u8],
+        value: &'a [u8],
+        expiry: Expiry,
+    ) -> Result<Change<'a>> {
+        Change::put(self.key(table, key)?, value, self.expires_at_ms(expiry))
+    }
+
+    /// Runs a lone operation and waits until its outcome is durable, unless it needs a transaction.
+    #[inline]
+    fn alone<T>(&self, operation: impl FnOnce(&Turn) -> Result<T, Abort>) -> Option<Result<T>> {
+        let (outcome, seen_epoch) = with_turn(|turn| (operation(turn), turn.take_seen_epoch()));
+        let outcome = match outcome {
+            Ok(value) => Ok(value),
             Err(Abort::Failed(error)) => Err(error),
-            Err(Abort::Retry) => Ok(self.run(|tx| tx.write_if(change, if_version))?.1),
+            Err(Abort::Retry) => return None,
+        };
+        Some(self.wait_for_release(seen_epoch).and(outcome))
+    }
+
+    /// Parks this thread until a result that has seen `epoch` may be shown.
+    #[doc(hidden)]
+    #[inline]
+    pub fn wait_for_release(&self, epoch: u64) -> Result<()> {
+        if epoch <= self.released_epoch() {
+            Ok(())
+        } else {
+            park_on(|waker| self.poll_released(epoch, waker))
         }
     }
 }

@@ -31,10 +31,15 @@ pub fn block_on<T>(mut poll: impl FnMut(&Waker) -> Poll<T>) -> Result<T> {
     if IS_QUEUED.get() {
         return Err(Error::Nested);
     }
+    Ok(park_on(poll))
+}
+
+/// The same for what no transaction can hold up, such as the disk.
+pub fn park_on<T>(mut poll: impl FnMut(&Waker) -> Poll<T>) -> T {
     let waker = Waker::from(Arc::new(Unpark(thread::current())));
     loop {
         match poll(&waker) {
-            Poll::Ready(value) => return Ok(value),
+            Poll::Ready(value) => return value,
             Poll::Pending => thread::park(),
         }
     }

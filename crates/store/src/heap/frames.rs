@@ -14,7 +14,7 @@ pub const UNIT_BYTES: usize = 16 << 10;
 
 /// Freed memory kept for the next segments, which then need no page faults: this much, or a 32nd
 /// of the heap. Unit tests keep none, so that a record freed too early turns to zeros.
-const SPARE_BYTES: usize = if cfg!(test) { 1 } else { 4 * SEGMENT_BYTES };
+const SPARE_BYTES: usize = if cfg!(test) { 1 } else { 2 * SEGMENT_BYTES };
 
 pub struct Frames {
     memory: Arc<Mapping>,
@@ -37,7 +37,8 @@ impl Frames {
         memory.prefer_huge_pages(0..half);
         Ok(Self {
             memory,
-            whole: Ranges::new(0..half),
+            // No frame starts at 0, which stands for a cold segment.
+            whole: Ranges::new(SEGMENT_BYTES..half),
             odd: Ranges::new(half..2 * half),
             spare: VecDeque::new(),
             spare_bytes: 0,
@@ -50,27 +51,28 @@ impl Frames {
         self.memory.clone()
     }
 
-    pub fn allocate(&mut self, len: usize) -> Option<(SegmentId, Range<usize>)> {
-        if self.free_ids.is_empty() && self.ids_used < SEGMENT_IDS {
-            self.free_ids.push(SegmentId(self.ids_used as u32));
+    pub fn allocate_id(&mut self) -> Option<SegmentId> {
+        self.free_ids.pop().or_else(|| {
             self.ids_used += 1;
-        }
-        let id = *self.free_ids.last()?;
-        let frame = match self.spare.iter().rposition(|frame| frame.len() == len) {
-            Some(position) => {
-                self.spare_bytes -= len;
-                self.spare.remove(position)?
-            }
-            None => self.ranges(len).allocate(len)?,
+            (self.ids_used <= SEGMENT_IDS).then_some(SegmentId(self.ids_used as u32 - 1))
+        })
+    }
+
+    pub fn free_id(&mut self, id: SegmentId) {
+        self.free_ids.push(id);
+    }
+
+    pub fn allocate(&mut self, len: usize) -> Option<Range<usize>> {
+        let Some(position) = self.spare.iter().rposition(|frame| frame.len() == len) else {
+            return self.ranges(len).allocate(len);
         };
-        self.free_ids.pop();
-        Some((id, frame))
+        self.spare_bytes -= len;
+        self.spare.remove(position)
     }
 
     /// # Safety
     /// Nothing refers into `frame`.
-    pub unsafe fn free(&mut self, id: SegmentId, frame: Range<usize>, heap_bytes: usize) {
-        self.free_ids.push(id);
+    pub unsafe fn free(&mut self, frame: Range<usize>, heap_bytes: usize) {
         self.spare_bytes += frame.len();
         self.spare.push_back(frame);
         while self.spare_bytes > SPARE_BYTES.max(heap_bytes / 32) {

@@ -5,11 +5,11 @@ use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
 
-use super::{Record, SEGMENT_IDS, SegmentId};
+use super::{Loaded, Record, SEGMENT_IDS, SegmentId};
 use crate::memory::{Mapping, Words};
 use crate::names::NEVER;
 use crate::sync::{Acquire, AtomicU64, Relaxed, Release};
-use crate::{Result, Version};
+use crate::{Result, Table, Version};
 
 /// How many pins one lane's readers hold on each segment. Aligned, since each pin also counts in
 /// the `Arc` around it.
@@ -70,6 +70,7 @@ enum Source {
         record: Record<'static>,
         _pin: Pin,
     },
+    Fetched(Arc<Loaded>),
     /// A transaction's own write, with its expiry time.
     Written(Arc<[u8]>, u64),
 }
@@ -87,21 +88,39 @@ impl ReadBuf {
         Self(Source::Written(value.into(), expires_at_ms))
     }
 
+    pub(crate) fn fetched(loaded: Arc<Loaded>) -> Self {
+        Self(Source::Fetched(loaded))
+    }
+
     /// The record's version. A transaction's own write has none yet, and gives [`Version::ABSENT`].
     pub fn version(&self) -> Version {
-        match &self.0 {
-            Source::Stored { record, .. } => record.version(),
-            Source::Written(..) => Version::ABSENT,
-        }
+        self.record().map_or(Version::ABSENT, |record| record.version())
     }
 
     /// When the record expires, in milliseconds since the Unix epoch.
     pub fn expires_at(&self) -> Option<u64> {
-        let at_ms = match &self.0 {
-            Source::Stored { record, .. } => record.expires_at_ms(),
-            Source::Written(_, at_ms) => *at_ms,
-        };
+        let at_ms = self.record().map_or_else(|(_, at_ms)| at_ms, |record| record.expires_at_ms());
         (at_ms != NEVER).then_some(at_ms)
+    }
+
+    /// The key of a record from a scan.
+    #[doc(hidden)]
+    pub fn key(&self) -> &[u8] {
+        self.record().map_or(&[], |record| record.key())
+    }
+
+    pub(crate) fn table(&self) -> Table {
+        self.record().map_or(Table::DEFAULT, |record| record.table())
+    }
+
+    /// The stored record, or else the written value and its expiry time.
+    #[inline]
+    fn record(&self) -> Result<Record<'_>, (&[u8], u64)> {
+        match &self.0 {
+            Source::Stored { record, .. } => Ok(*record),
+            Source::Fetched(loaded) => Ok(loaded.record()),
+            Source::Written(value, at_ms) => Err((value, *at_ms)),
+        }
     }
 }
 
@@ -110,10 +129,7 @@ impl Deref for ReadBuf {
 
     #[inline]
     fn deref(&self) -> &[u8] {
-        match &self.0 {
-            Source::Stored { record, .. } => record.value(),
-            Source::Written(value, _) => value,
-        }
+        self.record().map_or_else(|(value, _)| value, |record| record.value())
     }
 }
 

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! 0         8        12      16      20
-//! | version | tenant | shape | spare | wide fields? | expiry? | key | value | padding to 8
+//! | version | tenant | shape | zeros | wide fields? | expiry? | key | value | padding to 8
 //!
 //! shape, from the low bit:  tombstone 1, has expiry 1, wide 1, table 8, key bytes 8, value bytes 13
 //! wide fields:              table u32, key bytes u32, value bytes u32, if one does not fit the shape
@@ -239,5 +239,70 @@ impl<'t> Record<'t> {
     fn bytes(&self, offset: usize, len: u32) -> &'t [u8] {
         // SAFETY: callers take the offset and the length from the header.
         unsafe { std::slice::from_raw_parts(self.start.add(offset).as_ptr(), len as usize) }
+    }
+}
+
+/// The records that lie one after another in some bytes, each with its offset and its own bytes.
+pub struct Records<'a> {
+    bytes: &'a [u8],
+    offset: usize,
+    segment: SegmentId,
+}
+
+impl<'a> Records<'a> {
+    /// `bytes` are aligned. Whatever they hold, no record reaches past them.
+    pub(super) fn new(bytes: &'a [u8], offset: usize, segment: SegmentId) -> Self {
+        assert!(
+            bytes.as_ptr().addr().is_multiple_of(ALIGN_BYTES) && offset.is_multiple_of(ALIGN_BYTES)
+        );
+        Self { bytes, offset, segment }
+    }
+
+    /// Where the next record starts.
+    pub fn offset(&self) -> usize {
+        self.offset
+    }
+}
+
+impl<'a> Iterator for Records<'a> {
+    type Item = (usize, Record<'a>, &'a [u8]);
+
+    #[inline]
+    fn next(&mut self) -> Option<Self::Item> {
+        let (offset, rest) = (self.offset, self.bytes.get(self.offset..)?);
+        let shape = u32::from_ne_bytes(*rest.get(12..)?.first_chunk()?);
+        let start = NonNull::from(rest.get(..key_offset(shape)).map(|_| rest)?).cast();
+        let record = Record { start, shape, segment: self.segment, turn: PhantomData };
+        let [_, key_len, value_len] = record.fields().map(|field| field as usize);
+        let bytes =
+            rest.get(..(key_offset(shape) + key_len + value_len).next_multiple_of(ALIGN_BYTES))?;
+        self.offset += bytes.len();
+        Some((offset, record, bytes))
+    }
+}
+
+/// Records that have been read from outside memory, in aligned memory of their own.
+#[derive(Debug)]
+pub struct Loaded(Box<[u64]>);
+
+impl Loaded {
+    pub(crate) fn new(bytes: &[u8]) -> Self {
+        Self(bytes.as_chunks().0.iter().map(|word| u64::from_ne_bytes(*word)).collect())
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        size_of_val(&*self.0)
+    }
+
+    pub(crate) fn records(&self) -> Records<'_> {
+        // SAFETY: any words are bytes.
+        let bytes = unsafe { std::slice::from_raw_parts(self.0.as_ptr().cast(), self.len()) };
+        Records::new(bytes, 0, SegmentId(0))
+    }
+
+    /// The first record.
+    #[inline]
+    pub fn record(&self) -> Record<'_> {
+        self.records().next().expect("its checksum was that of a record").1
     }
 }

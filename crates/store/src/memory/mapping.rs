@@ -128,11 +128,3 @@ pub fn prefetch<T>(address: *const T) {
     #[cfg(not(target_arch = "x86_64"))]
     let _ = address;
 }
-
-/// The machine's physical memory.
-pub fn machine_bytes() -> u64 {
-    // SAFETY: `sysconf` has no preconditions.
-    let [pages, page_bytes] =
-        [libc::_SC_PHYS_PAGES, libc::_SC_PAGESIZE].map(|name| unsafe { libc::sysconf(name) });
-    (pages * page_bytes) as u64
-}

@@ -6,5 +6,5 @@ mod ranges;
 
 pub use burst::Burst;
 use mapping::prefetch;
-pub use mapping::{HUGE_PAGE_BYTES, LINE_BYTES, Mapping, Shared, Words, machine_bytes};
+pub use mapping::{HUGE_PAGE_BYTES, LINE_BYTES, Mapping, Shared, Words};
 pub use ranges::Ranges;

@@ -9,6 +9,7 @@ pub struct Ranges {
     by_start: BTreeMap<usize, usize>,
     /// The same, as (length, start).
     by_len: BTreeSet<(usize, usize)>,
+    total: usize,
 }
 
 impl Ranges {
@@ -16,6 +17,22 @@ impl Ranges {
         let mut ranges = Self::default();
         ranges.insert(all);
         ranges
+    }
+
+    pub fn total(&self) -> usize {
+        self.total
+    }
+
+    pub fn smallest(&self) -> usize {
+        self.by_len.first().map_or(0, |(len, _)| *len)
+    }
+
+    pub fn largest(&self) -> usize {
+        self.by_len.last().map_or(0, |(len, _)| *len)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Range<usize>> {
+        self.by_start.iter().map(|(start, len)| *start..start + len)
     }
 
     pub fn allocate(&mut self, len: usize) -> Option<Range<usize>> {
@@ -47,12 +64,14 @@ impl Ranges {
         if !range.is_empty() {
             self.by_start.insert(range.start, range.len());
             self.by_len.insert((range.len(), range.start));
+            self.total += range.len();
         }
     }
 
     fn remove(&mut self, start: usize, len: usize) {
         self.by_start.remove(&start);
         self.by_len.remove(&(len, start));
+        self.total -= len;
     }
 }
 

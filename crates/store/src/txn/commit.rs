@@ -8,10 +8,10 @@ use std::sync::atomic::fence;
 
 use arrayvec::ArrayVec;
 
-use crate::heap::{Draft, Entry, Lane, Record, SEGMENT_BYTES, Stream};
+use crate::heap::{Draft, Entry, Lane, Stream};
 use crate::index::Latched;
 use crate::names::NEVER;
-use crate::space::{Found, Key, Space};
+use crate::space::{Found, Key};
 use crate::sync::{Backoff, SeqCst};
 use crate::tenant::PREFETCH_KEYS;
 use crate::turn::Turn;
@@ -48,6 +48,10 @@ pub enum Refusal {
     Stale,
     /// It writes a key that another transaction has reserved.
     Reserved,
+    /// It needs a record that is not in memory.
+    Cold,
+    /// It needs this many bytes, which the keeper may be able to find.
+    Crowded(u64),
     Failed(Error),
 }
 
@@ -72,21 +76,23 @@ impl<'t> Commit<'t> {
     pub fn one(
         &self,
         change: &Change,
-        check: impl FnOnce(Option<Record<'t>>) -> Result<(), Refusal>,
+        check: impl FnOnce(Option<Found<'t>>) -> Result<(), Refusal>,
     ) -> Result<Version, Refusal> {
-        let Tenant { core, space } = self.tenant;
+        let Tenant { core, space, .. } = self.tenant;
         let mut lane = core.heap.lane(self.turn);
+        core.check_writable()?;
         let entry = match self.append(&mut lane, change) {
             Ok(entry) => entry,
             Err(_) => {
-                self.make_room(&mut lane, std::slice::from_ref(change));
+                self.make_room(&mut lane, std::slice::from_ref(change))?;
                 self.append(&mut lane, change)?
             }
         };
         let outcome = self.latch_unlocked(&change.key).and_then(|(mut latched, old)| {
-            check(old.map(|old| old.record))?;
-            let version = core.version_after(self.version_of(old));
-            core.heap.record(entry).stamp(version);
+            self.turn.see(old.map_or(Version::ABSENT, |old| old.stored.version()));
+            check(old)?;
+            let version = core.heap.version_after(self.version_of(old));
+            core.heap.own_record(entry).stamp(version);
             match old {
                 Some(old) => latched.replace(old.slot, entry),
                 None => latched.insert(change.key.hash, entry),
@@ -97,8 +103,7 @@ impl<'t> Commit<'t> {
         if outcome.is_err() {
             core.heap.discard(entry);
         }
-        core.pay_debt(&mut lane, self.turn);
-        outcome
+        self.finish(&mut lane, outcome)
     }
 
     /// Commits changes to distinct keys if `is_valid` holds while they are all locked.
@@ -110,18 +115,34 @@ impl<'t> Commit<'t> {
         let core = &self.tenant.core;
         changes.sort_unstable_by_key(|Change { key, .. }| (key.hash, key.table, key.bytes));
         let mut lane = core.heap.lane(self.turn);
+        core.check_writable()?;
         let entries = self.append_all(&mut lane, changes).or_else(|_| {
-            self.make_room(&mut lane, changes);
-            self.append_all(&mut lane, changes)
+            self.make_room(&mut lane, changes)?;
+            Ok(self.append_all(&mut lane, changes)?)
         });
-        let outcome = entries.map_err(Refusal::from).and_then(|entries| {
+        let outcome = entries.and_then(|entries| {
             let outcome = self.lock_and_install(changes, &entries, is_valid);
             if outcome.is_err() {
                 entries.iter().for_each(|entry| core.heap.discard(*entry));
             }
             outcome
         });
-        core.pay_debt(&mut lane, self.turn);
+        self.finish(&mut lane, outcome)
+    }
+
+    #[inline]
+    fn finish(
+        &self,
+        lane: &mut Lane,
+        outcome: Result<Version, Refusal>,
+    ) -> Result<Version, Refusal> {
+        let core = &self.tenant.core;
+        let version = outcome.as_ref().ok().inspect(|version| self.turn.see(**version));
+        lane.settle(
+            &core.heap,
+            version.map_or_else(|| core.heap.epoch(), |version| version.epoch()),
+        );
+        core.pay_debt(lane, self.turn);
         outcome
     }
 
@@ -143,7 +164,7 @@ impl<'t> Commit<'t> {
         let outcome = outcome.and_then(|()| {
             // Of two commits that each read what the other writes, one sees the other's lock.
             fence(SeqCst);
-            let version = self.tenant.core.version_after(highest);
+            let version = self.tenant.core.heap.version_after(highest);
             if is_valid() { Ok(version) } else { Err(Refusal::Stale) }
         });
         for (change, entry) in changes[..locked].iter().zip(entries) {
@@ -164,14 +185,14 @@ impl<'t> Commit<'t> {
 
     /// Installs `entry` with `version` or, with none, leaves the key as it was.
     fn unlock(&self, key: &Key, entry: Entry<'t>, version: Option<Version>) {
-        let Tenant { core, space } = self.tenant;
+        let Tenant { core, space, .. } = self.tenant;
         // The entry is looked up afresh: its page may have split, or the cleaner moved its record.
         let mut latched = space.index.latch(key.hash, self.turn);
-        let held = Space::find(&core.heap, latched.page(), key).expect("a locked entry stays");
+        let held = space.find(&core.heap, latched.page(), key).expect("a locked entry stays");
         let old = Some(held.entry.with_lock(false)).filter(|old| *old != entry);
         match (version, old) {
             (Some(version), _) => {
-                core.heap.record(entry).stamp(version);
+                core.heap.own_record(entry).stamp(version);
                 latched.replace(held.slot, entry);
                 space.account(&core.heap, old, Some(entry));
             }
@@ -183,7 +204,7 @@ impl<'t> Commit<'t> {
     /// Latches the key's page once no other commit has the key, with room for it if it is new.
     #[inline]
     fn latch_unlocked(&self, key: &Key) -> Result<(Latched<'t>, Option<Found<'t>>), Refusal> {
-        let Tenant { core, space } = self.tenant;
+        let Tenant { core, space, .. } = self.tenant;
         let backoff = Backoff::default();
         loop {
             let latched = space.index.latch(key.hash, self.turn);
@@ -191,7 +212,7 @@ impl<'t> Commit<'t> {
             if !self.is_reserving && space.reservations.is_reserved(key.hash) {
                 return Err(Refusal::Reserved);
             }
-            match Space::find(&core.heap, latched.page(), key) {
+            match space.find(&core.heap, latched.page(), key) {
                 Some(found) if found.entry.is_locked() => {
                     drop(latched);
                     backoff.wait();
@@ -204,7 +225,7 @@ impl<'t> Commit<'t> {
 
     #[inline]
     fn version_of(&self, found: Option<Found>) -> Version {
-        found.map_or_else(|| self.tenant.space.purged_version(), |found| found.record.version())
+        found.map_or_else(|| self.tenant.space.purged_version(), |found| found.stored.version())
     }
 
     fn append_all(&self, lane: &mut Lane, changes: &[Change]) -> Result<Vec<Entry<'t>>> {
@@ -221,8 +242,8 @@ impl<'t> Commit<'t> {
     #[inline]
     fn append(&self, lane: &mut Lane, change: &Change) -> Result<Entry<'t>> {
         let core = &self.tenant.core;
-        // A delete may pass the memory limit: it is the way back under it.
-        let spare_bytes = || if change.value.is_some() { core.spare_bytes() } else { u64::MAX };
+        // A delete may pass the limits: it is the way back under them.
+        let spare_bytes = || change.value.map(|_| core.spare_bytes());
         let draft = self.draft(change);
         let entry = lane.append(&core.heap, Stream::New, &draft, spare_bytes, self.turn)?;
         lane.cleaning.owe_for(entry);
@@ -230,9 +251,16 @@ impl<'t> Commit<'t> {
     }
 
     #[cold]
-    fn make_room(&self, lane: &mut Lane, changes: &[Change]) {
+    fn make_room(&self, lane: &mut Lane, changes: &[Change]) -> Result<(), Refusal> {
+        let core = &self.tenant.core;
         let bytes: usize = changes.iter().map(|change| self.draft(change).size()).sum();
-        self.tenant.core.make_room(lane, (bytes + bytes / 7 + SEGMENT_BYTES) as u64, self.turn);
+        let bytes = (bytes + bytes / 7 + core.heap.segment_bytes) as u64;
+        lane.settle(&core.heap, core.heap.epoch());
+        if core.heap.log.is_some() {
+            return Err(Refusal::Crowded(bytes));
+        }
+        core.make_room(lane, bytes, self.turn);
+        Ok(())
     }
 
     #[inline]

@@ -2,12 +2,13 @@
 
 use super::commit::{Change, Commit, Refusal};
 use crate::error::Abort;
+use crate::heap::Stored;
 use crate::turn::Turn;
 use crate::{Error, Tenant, Version};
 
 impl Tenant {
     /// The [`engine`](crate::engine)'s lone write. With `if_version`, the record must have that
-    /// version. Returns the new version, or [`Abort::Retry`] if the key is reserved.
+    /// version. Returns the new version, or [`Abort::Retry`] if it needs a transaction, to wait in.
     #[inline]
     pub fn write(
         &self,
@@ -17,13 +18,20 @@ impl Tenant {
     ) -> Result<Version, Abort> {
         let outcome = Commit { tenant: self, turn, is_reserving: false }.one(change, |newest| {
             let Some(expected) = if_version else { return Ok(()) };
-            let present = newest.filter(|record| record.is_present(|| self.now_ms()));
-            let found = present.map_or(Version::ABSENT, |record| record.version());
+            let found = match newest.filter(|old| old.entry.live_bytes() != 0).map(|old| old.stored)
+            {
+                Some(Stored::Warm(record)) if record.is_present(|| self.now_ms()) => {
+                    record.version()
+                }
+                // A transaction deals with a record that has expired, or may have.
+                Some(_) => return Err(Refusal::Cold),
+                None => Version::ABSENT,
+            };
             Ok(expect_version(found, expected)?)
         });
         outcome.map_err(|refusal| match refusal {
-            Refusal::Stale | Refusal::Reserved => Abort::Retry,
             Refusal::Failed(error) => Abort::Failed(error),
+            _ => Abort::Retry,
         })
     }
 }

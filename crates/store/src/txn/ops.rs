@@ -17,8 +17,10 @@ impl Txn {
         version: Version,
         turn: &Turn,
     ) -> Result<()> {
-        let found = self.get_stored(tenant, key, turn).map(|record| record.version());
-        expect_version(found.unwrap_or(Version::ABSENT), version)
+        match self.get_stored(tenant, key, turn).map(|seen| seen.map(|seen| seen.parts().2)) {
+            Ok(found) => expect_version(found.unwrap_or(Version::ABSENT), version),
+            Err(miss) => self.note_miss(Some(miss)),
+        }
     }
 
     /// What [`Tenant::write`] does, as a part of this transaction.
@@ -37,12 +39,13 @@ impl Txn {
     }
 
     /// Removes a record, and returns whether there was one.
-    pub fn take(&mut self, tenant: &Tenant, key: &Key, turn: &Turn) -> bool {
-        let is_present = self.get(tenant, key, turn).is_some();
+    pub fn take(&mut self, tenant: &Tenant, key: &Key, turn: &Turn) -> Result<bool> {
+        let mut is_present = false;
+        self.get(tenant, key, turn, |seen| is_present = seen.is_some())?;
         if is_present {
             self.write(&Change::delete(*key));
         }
-        is_present
+        Ok(is_present)
     }
 
     /// Adds to a decimal `i64`, which is 0 if absent, keeps its expiry, and returns the sum.
@@ -53,30 +56,33 @@ impl Txn {
         delta: i64,
         turn: &Turn,
     ) -> Result<i64> {
-        let (number, expires_at_ms) = match self.get(tenant, key, turn) {
-            Some(seen) => {
-                let number = str::from_utf8(seen.value()).ok().and_then(|text| text.parse().ok());
-                (number.ok_or(Error::NotANumber)?, seen.expires_at_ms())
+        let (mut number, mut expires_at_ms) = (Some(0i64), NEVER);
+        self.get(tenant, key, turn, |seen| {
+            if let Some((value, at_ms, _)) = seen.as_ref().map(Seen::parts) {
+                (number, expires_at_ms) =
+                    (str::from_utf8(value).ok().and_then(|text| text.parse().ok()), at_ms);
             }
-            None => (0i64, NEVER),
-        };
-        let sum = number.checked_add(delta).ok_or(Error::Overflow)?;
+        })?;
+        let sum = number.ok_or(Error::NotANumber)?.checked_add(delta).ok_or(Error::Overflow)?;
         self.write(&Change::put(*key, itoa::Buffer::new().format(sum).as_bytes(), expires_at_ms)?);
         Ok(sum)
     }
 
     /// Gives a record another expiry time, which may be [`NEVER`]. Returns whether there was one.
-    pub fn expire(&mut self, tenant: &Tenant, key: &Key, expires_at_ms: u64, turn: &Turn) -> bool {
-        let written;
-        let value = match self.get(tenant, key, turn) {
-            None => return false,
-            Some(Seen::Stored(record)) => record.value(),
-            Some(Seen::Written { value, .. }) => {
-                written = value.to_vec();
-                &written
-            }
-        };
-        self.write(&Change { key: *key, value: Some(value), expires_at_ms });
-        true
+    pub fn expire(
+        &mut self,
+        tenant: &Tenant,
+        key: &Key,
+        expires_at_ms: u64,
+        turn: &Turn,
+    ) -> Result<bool> {
+        let mut record = None;
+        self.get(tenant, key, turn, |seen| {
+            record = seen.map(|seen| seen.to_read_buf(tenant, turn))
+        })?;
+        if let Some(value) = &record {
+            self.write(&Change { key: *key, value: Some(value), expires_at_ms });
+        }
+        Ok(record.is_some())
     }
 }

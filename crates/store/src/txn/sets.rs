@@ -60,7 +60,8 @@ fn clear<T>(elements: &mut Vec<T>) {
 pub struct Observed {
     /// The version of the key's newest record, be it a tombstone or expired.
     pub version: Version,
-    /// Where the record lies, if it was present.
+    pub is_present: bool,
+    /// Where the record lies, if it was present and in memory.
     pub segment: Option<SegmentId>,
     /// Its index entry, as a word, and where that was.
     pub entry: u64,

@@ -1,0 +1,193 @@
+//! What the file holds, and the events that change that. Both are stored as postcard.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use crate::TenantId;
+use crate::disk::BLOCK_BYTES;
+
+/// Names a segment for good. Numbers rise in the order in which segments were opened.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
+pub struct Number(pub u64);
+
+/// A length and the CRC-32 of that many bytes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Sum {
+    pub len: u64,
+    pub crc: u32,
+}
+
+impl Sum {
+    pub fn of(bytes: &[u8]) -> Self {
+        Self::default().and(bytes)
+    }
+
+    pub fn and(self, more: &[u8]) -> Self {
+        let mut hasher = crc32fast::Hasher::new_with_initial(self.crc);
+        hasher.update(more);
+        Self { len: self.len + more.len() as u64, crc: hasher.finalize() }
+    }
+}
+
+/// Checked bytes in the file.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Extent {
+    pub offset: u64,
+    pub sum: Sum,
+}
+
+impl Extent {
+    pub fn bytes(self) -> Range<u64> {
+        self.offset..self.offset + self.sum.len
+    }
+
+    pub fn blocks(self) -> Range<u64> {
+        self.offset..self.offset + self.sum.len.next_multiple_of(BLOCK_BYTES)
+    }
+}
+
+/// One segment, as far as it is durable.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Kept {
+    /// The epoch in which it was opened.
+    pub born_epoch: u64,
+    pub sum: Sum,
+    /// Where it starts in the file, unless only the shared tier has it.
+    pub offset: Option<u64>,
+    pub directory: Option<Extent>,
+    pub is_uploaded: bool,
+}
+
+impl Kept {
+    pub fn local(&self) -> Option<Extent> {
+        self.offset.map(|offset| Extent { offset, sum: self.sum })
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Manifest {
+    /// Starts the names of the store's objects in a shared tier.
+    pub store_id: u64,
+    /// The key of every hash that the directories hold.
+    pub secret: [u8; 16],
+    pub epoch: u64,
+    /// The store's clock has shown this time, so it never shows an earlier one.
+    pub clock_ms: u64,
+    pub next_tenant: u32,
+    pub next_segment: Number,
+    pub tenants: BTreeSet<u32>,
+    pub segments: BTreeMap<Number, Kept>,
+    /// Freed segments that the shared tier may still have.
+    pub obsolete: BTreeSet<Number>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Event {
+    /// A segment has grown to this extent.
+    Wrote {
+        number: Number,
+        born_epoch: u64,
+        extent: Extent,
+    },
+    /// Its directory has been written.
+    Listed(Number, Extent),
+    Uploaded(Number),
+    /// Its local copy has been given up.
+    Dropped(Number),
+    /// The cleaner has emptied it.
+    Freed {
+        number: Number,
+        may_be_uploaded: bool,
+    },
+    /// The shared tier no longer has this freed segment.
+    Deleted(Number),
+    TenantCreated(u32),
+    TenantRemoved(u32),
+}
+
+/// What became durable with one sync: all commits up to an epoch, whole.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Marker {
+    pub epoch: u64,
+    pub clock_ms: u64,
+    pub events: Vec<Event>,
+}
+
+impl Manifest {
+    /// An empty store with its two first tenants. A `seed` fixes what is otherwise random.
+    pub fn new(seed: Option<u64>) -> Self {
+        let mut seeded = seed.map(fastrand::Rng::with_seed);
+        let mut random = || seeded.as_mut().map_or_else(random, |seeded| seeded.u64(..));
+        Self {
+            store_id: random(),
+            secret: (u128::from(random()) << 64 | u128::from(random())).to_le_bytes(),
+            tenants: [TenantId::RESERVED.0, TenantId::DEFAULT.0].into(),
+            next_tenant: TenantId::DEFAULT.0 + 1,
+            ..Self::default()
+        }
+    }
+
+    pub fn apply(&mut self, marker: &Marker) {
+        (self.epoch, self.clock_ms) = (marker.epoch, self.clock_ms.max(marker.clock_ms));
+        for event in &marker.events {
+            let mut change =
+                |number, change: &dyn Fn(&mut Kept)| _ = self.segments.get_mut(&number).map(change);
+            match *event {
+                Event::Wrote { number, born_epoch, extent: Extent { offset, sum } } => {
+                    self.segments.insert(
+                        number,
+                        Kept { born_epoch, sum, offset: Some(offset), ..Kept::default() },
+                    );
+                    self.next_segment = self.next_segment.max(Number(number.0 + 1));
+                }
+                Event::Listed(number, extent) => {
+                    change(number, &|kept| kept.directory = Some(extent))
+                }
+                Event::Uploaded(number) => change(number, &|kept| kept.is_uploaded = true),
+                Event::Dropped(number) => change(number, &|kept| kept.offset = None),
+                Event::Freed { number, may_be_uploaded } => {
+                    if self
+                        .segments
+                        .remove(&number)
+                        .is_some_and(|kept| kept.is_uploaded || may_be_uploaded)
+                    {
+                        self.obsolete.insert(number);
+                    }
+                }
+                Event::Deleted(number) => _ = self.obsolete.remove(&number),
+                Event::TenantCreated(id) => {
+                    self.tenants.insert(id);
+                    self.next_tenant = self.next_tenant.max(id + 1);
+                }
+                Event::TenantRemoved(id) => _ = self.tenants.remove(&id),
+            }
+        }
+    }
+
+    /// The blocks of the file that segments and their directories take.
+    pub fn blocks(&self) -> impl Iterator<Item = Range<u64>> {
+        self.segments
+            .values()
+            .flat_map(|kept| [kept.local(), kept.directory])
+            .flatten()
+            .map(Extent::blocks)
+    }
+}
+
+pub fn random() -> u64 {
+    getrandom::u64().expect("the system has a source of randomness")
+}
+
+/// A segment's name in a shared tier or a backup.
+pub fn object_name(store_id: u64, number: Number) -> String {
+    format!("{store_id:016x}-{:012}.segment", number.0)
+}
+
+/// The number in such a name.
+pub fn number_in(object_name: &str) -> Option<Number> {
+    object_name.strip_suffix(".segment")?.split_once('-')?.1.parse().ok().map(Number)
+}

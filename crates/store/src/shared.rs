@@ -1,0 +1,130 @@
+//! What all tenants of a store share: the heap, the clock, the memory limit and their own list.
+
+use std::sync::Arc;
+
+use dashmap::DashMap;
+
+use crate::clock::RisingClock;
+use crate::heap::Heap;
+use crate::index::Arena;
+use crate::log::Log;
+use crate::log::manifest::{Event, Manifest};
+use crate::promotion::Promotions;
+use crate::space::Space;
+use crate::sync::{AtomicU32, AtomicU64, Mutex, SeqCst};
+use crate::turn::Turn;
+use crate::{Error, Options, Result, TenantId, Version, machine_memory_bytes};
+
+/// The least memory for each lane, in segments: its heads are held though they are not full.
+const LANE_SEGMENTS: u64 = 8;
+
+/// More than a heap can address.
+const MOST_MEMORY_BYTES: u64 = 4 << 40;
+
+pub struct Core {
+    pub heap: Arc<Heap>,
+    pub clock: RisingClock,
+    pub memory_bytes: u64,
+    pub promotions: Promotions,
+    /// Whether the disk has refused the keeper more space.
+    pub is_disk_short: AtomicU32,
+    pub spaces: DashMap<TenantId, Arc<Space>>,
+    arena: Arc<Arena>,
+    next_tenant: Mutex<u32>,
+    /// The latest time for which the epoch has been advanced.
+    epoch_ms: AtomicU64,
+    secret: [u8; 16],
+}
+
+impl Core {
+    /// Has the tenants of `manifest`, all empty.
+    pub fn new(options: &Options, manifest: &Manifest, log: Option<Arc<Log>>) -> Result<Arc<Self>> {
+        let memory_bytes = options.memory_bytes.unwrap_or_else(|| machine_memory_bytes() / 4 * 3);
+        let (memory_bytes, lane_bytes) =
+            (memory_bytes.min(MOST_MEMORY_BYTES), LANE_SEGMENTS * options.segment_bytes as u64);
+        if memory_bytes < lane_bytes {
+            return Err(Error::TooLittleMemory(lane_bytes));
+        }
+        let lanes = options.lanes.get().min((memory_bytes / lane_bytes) as usize);
+        let heap = Heap::new(
+            memory_bytes as usize,
+            lanes,
+            options.segment_bytes,
+            log,
+            manifest.epoch + 1,
+        )?;
+        let core = Self {
+            heap: Arc::new(heap),
+            clock: RisingClock::new(options.clock.clone(), manifest.clock_ms),
+            memory_bytes,
+            promotions: Promotions::new()?,
+            is_disk_short: AtomicU32::new(0),
+            spaces: DashMap::new(),
+            // A store that has filled its memory must open again, with its tombstones.
+            arena: Arc::new(Arena::new(2 * memory_bytes as usize)?),
+            next_tenant: Mutex::new(manifest.next_tenant),
+            epoch_ms: AtomicU64::new(0),
+            secret: manifest.secret,
+        };
+        manifest.tenants.iter().try_for_each(|id| core.add_space(TenantId(*id)).map(drop))?;
+        Ok(Arc::new(core))
+    }
+
+    pub fn space(&self, id: TenantId) -> Option<Arc<Space>> {
+        self.spaces.get(&id).map(|space| space.clone())
+    }
+
+    pub fn create_space(&self) -> Result<Arc<Space>> {
+        self.check_writable()?;
+        let mut next = self.next_tenant.lock();
+        let id = *next;
+        *next = next.checked_add(1).ok_or(Error::Full)?;
+        self.note(Event::TenantCreated(id));
+        self.add_space(TenantId(id))
+    }
+
+    /// Has a durable store's journal carry `event`.
+    pub fn note(&self, event: Event) {
+        self.heap.log.iter().for_each(|log| log.note(event, Vec::new(), || self.heap.epoch()));
+    }
+
+    #[inline]
+    pub fn check_writable(&self) -> Result<()> {
+        self.heap.log.as_ref().map_or(Ok(()), |log| log.check_writable())
+    }
+
+    pub fn used_bytes(&self) -> u64 {
+        self.heap.used_bytes() + self.arena.used_bytes()
+    }
+
+    /// What is left of the memory limit.
+    pub fn spare_bytes(&self) -> u64 {
+        self.memory_bytes.saturating_sub(self.used_bytes())
+    }
+
+    /// Makes sure that an epoch has begun since the clock reached `now_ms`.
+    #[inline]
+    pub fn advance_epoch_for(&self, now_ms: u64) {
+        if self.epoch_ms.load(SeqCst) < now_ms {
+            self.heap.advance_epoch();
+            self.epoch_ms.fetch_max(now_ms, SeqCst);
+        }
+    }
+
+    /// Notes that the turn has seen the clock reach `at_ms`. A record that has expired must stay
+    /// so after a restart, though the machine's clock may then be behind.
+    pub fn see_time(&self, at_ms: u64, turn: &Turn) {
+        if let Some(log) =
+            self.heap.log.as_ref().filter(|log| log.durable_clock_ms.load(SeqCst) < at_ms)
+        {
+            log.needed_clock_ms.fetch_max(at_ms, SeqCst);
+            turn.see(Version::first_of(self.heap.epoch()));
+        }
+    }
+
+    fn add_space(&self, id: TenantId) -> Result<Arc<Space>> {
+        let space = Arc::new(Space::new(id, &self.secret, self.arena.clone())?);
+        self.spaces.insert(id, space.clone());
+        Ok(space)
+    }
+}

@@ -1,0 +1,80 @@
+//! A transaction's copies of cold records. It asks for one, waits, and then reads the key again.
+
+use std::sync::{Arc, OnceLock};
+use std::task::{Poll, Waker};
+
+use hashbrown::HashMap;
+use parking_lot::Mutex;
+
+use crate::heap::{ColdRecord, Entry, Loaded};
+use crate::log::manifest::Number;
+use crate::{Result, Tenant};
+
+type Outcome = Arc<OnceLock<Result<Arc<Loaded>>>>;
+
+/// The reads that have not completed, and who waits for the last of them.
+#[derive(Default)]
+struct Pending(Mutex<(usize, Option<Waker>)>);
+
+/// They last from one attempt to the next.
+#[derive(Default)]
+pub struct Fetches {
+    /// By segment and offset. A read that failed because its record moved is not found again.
+    started: HashMap<(Number, u32), Outcome>,
+    pending: Arc<Pending>,
+    pub memory_bytes: usize,
+}
+
+impl Fetches {
+    /// The record of a cold entry, if it has been read. Otherwise that is started, or the record has
+    /// come back into memory; either way, look again after [`poll`](Self::poll).
+    pub fn get(
+        &mut self,
+        tenant: &Tenant,
+        entry: Entry,
+        may_promote: bool,
+    ) -> Option<&Result<Arc<Loaded>>> {
+        let heap = &tenant.core.heap;
+        let (home, (cold, sum)) =
+            heap.with_cold(entry, |segment| (segment.home.clone(), segment.find(entry)))?;
+        let outcome = self.started.entry((home.number, cold.offset)).or_insert_with(|| {
+            let (outcome, pending) = (Outcome::default(), self.pending.clone());
+            let promoter = may_promote.then(|| (tenant.core.clone(), tenant.space.clone()));
+            pending.0.lock().0 += 1;
+            self.memory_bytes += sum.len as usize;
+            let own_outcome = outcome.clone();
+            let done = move |bytes: Result<Vec<u8>>| {
+                let loaded = bytes.map(|bytes| Arc::new(Loaded::new(&bytes)));
+                if let (Some((core, space)), Ok(loaded)) = (promoter, &loaded) {
+                    core.note_fetched(&space, cold, loaded);
+                }
+                _ = own_outcome.set(loaded);
+                pending.complete();
+            };
+            let ColdRecord { offset, .. } = cold;
+            heap.log.as_ref().expect("only a durable store has cold records").read_record(
+                home,
+                (offset.into(), sum),
+                done,
+            );
+            outcome
+        });
+        outcome.get()
+    }
+
+    pub fn poll(&self, waker: &Waker) -> Poll<()> {
+        let (count, waiter) = &mut *self.pending.0.lock();
+        *waiter = (*count > 0).then(|| waker.clone());
+        if *count > 0 { Poll::Pending } else { Poll::Ready(()) }
+    }
+}
+
+impl Pending {
+    fn complete(&self) {
+        let mut state = self.0.lock();
+        state.0 -= 1;
+        let waiter = if state.0 == 0 { state.1.take() } else { None };
+        drop(state);
+        waiter.into_iter().for_each(Waker::wake);
+    }
+}
