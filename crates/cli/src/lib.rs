@@ -4,14 +4,20 @@
 //! 1 when refused or failed, and 2 on wrong usage.
 #![forbid(unsafe_code)]
 
+mod backup;
 mod bench;
 mod call;
+mod check;
 mod demo;
 mod escape;
 mod ext;
 mod failure;
+mod new_folder;
 mod output;
+mod progress;
 mod records;
+mod refill;
+mod restore;
 mod serve;
 mod target;
 mod tenant;
@@ -54,6 +60,12 @@ enum Command {
     Ext(ext::Command),
     /// Call a function and print its result
     Call(call::Call),
+    /// Copy all that a running server holds to a folder or an object store, as the operator
+    Backup(backup::Backup),
+    /// Bring a backup into a running server, or into a new data folder
+    Restore(restore::Restore),
+    /// Verify a stopped server's data folder, and salvage what is whole
+    Check(check::Check),
     /// Measure a server, with tenants that are made and removed for the run
     Bench(Box<bench::Bench>),
 }
@@ -74,6 +86,9 @@ pub fn main() -> ExitCode {
         Command::Scan(scan) => scan.run(&target),
         Command::Ext(command) => command.run(&target),
         Command::Call(call) => call.run(&target),
+        Command::Backup(backup) => backup.run(&target),
+        Command::Restore(restore) => restore.run(&target),
+        Command::Check(check) => check.run(),
         Command::Bench(bench) => bench.run(&target),
     };
     outcome.map_or_else(|error| failure::report(&error), |()| ExitCode::SUCCESS)

@@ -1,30 +1,31 @@
-//! Extensions and tenants. Each command is written once, here, and becomes a method of the async
-//! client and of the blocking client.
+//! Extensions, tenants and backups. Each command is written once, here, and becomes a method of
+//! the async client and of the blocking client.
 
-use tenon_protocol::control::Command;
+use tenon_protocol::control::{BackupBytes, Command};
 
 use crate::{
-    Client, ExtensionInfo, LogLine, Pushed, Result, ServerInfo, TenantInfo, Token, Url, blocking,
+    Backup, BackupId, Client, ExtensionInfo, LogLine, Pushed, Result, ServerInfo, TenantInfo,
+    Token, Url, blocking,
 };
 
 macro_rules! commands {
     ($(
         $(#[$doc:meta])*
-        fn $name:ident($($arg:ident),*) -> $result:ty = |$client:ident| $body:expr;
+        fn $name:ident($($arg:ident: $kind:ty),*) -> $result:ty = |$client:ident| $body:expr;
     )*) => {
-        /// Extensions and tenants.
+        /// Extensions, tenants and backups.
         impl Client {$(
             $(#[$doc])*
-            pub async fn $name(&self, $($arg: &str),*) -> Result<$result> {
+            pub async fn $name(&self, $($arg: $kind),*) -> Result<$result> {
                 let $client = self;
                 $body
             }
         )*}
 
-        /// Extensions and tenants.
+        /// Extensions, tenants and backups.
         impl blocking::Client {$(
             $(#[$doc])*
-            pub fn $name(&self, $($arg: &str),*) -> Result<$result> {
+            pub fn $name(&self, $($arg: $kind),*) -> Result<$result> {
                 self.wait(self.inner.$name($($arg),*))
             }
         )*}
@@ -34,7 +35,7 @@ macro_rules! commands {
 commands! {
     /// Builds `source` on the server and makes it the extension `name`, in place of any earlier
     /// one. Diagnostics and panics cite `file_name`.
-    fn push(name, file_name, source) -> Pushed = |client| {
+    fn push(name: &str, file_name: &str, source: &str) -> Pushed = |client| {
         let (name, file_name, source) = (name.into(), file_name.into(), source.into());
         client.command(Command::Push { name, file_name, source }).await
     };
@@ -44,15 +45,15 @@ commands! {
         = |client| client.command(Command::ListExtensions).await;
 
     /// Returns the newest lines of an extension's log, oldest first.
-    fn extension_logs(name) -> Vec<LogLine>
+    fn extension_logs(name: &str) -> Vec<LogLine>
         = |client| client.command(Command::ExtensionLogs { name: name.into() }).await;
 
     /// Removes an extension. The records that it wrote stay.
-    fn remove_extension(name) -> ()
+    fn remove_extension(name: &str) -> ()
         = |client| client.command(Command::RemoveExtension { name: name.into() }).await;
 
     /// Makes a tenant and returns its URL, which cannot be looked up later. For the operator.
-    fn create_tenant(name) -> Url = |client| {
+    fn create_tenant(name: &str) -> Url = |client| {
         let token = client.command(Command::CreateTenant { name: name.into() }).await?;
         Ok(client.url_of(name, token))
     };
@@ -61,22 +62,41 @@ commands! {
     fn list_tenants() -> Vec<TenantInfo> = |client| client.command(Command::ListTenants).await;
 
     /// Says what a tenant stores. For the operator, or the tenant itself.
-    fn tenant_info(name) -> TenantInfo
+    fn tenant_info(name: &str) -> TenantInfo
         = |client| client.command(Command::ShowTenant { name: name.into() }).await;
 
     /// Gives a tenant a new token and returns its new URL. The old one stops working at once. For
     /// the operator.
-    fn rotate_token(name) -> Url = |client| {
+    fn rotate_token(name: &str) -> Url = |client| {
         let token = client.command(Command::RotateToken { name: name.into() }).await?;
         Ok(client.url_of(name, token))
     };
 
     /// Removes a tenant with its records and extensions. For the operator.
-    fn delete_tenant(name) -> ()
+    fn delete_tenant(name: &str) -> ()
         = |client| client.command(Command::DeleteTenant { name: name.into() }).await;
 
     /// Describes the server's workers and memory. For the operator.
     fn server_info() -> ServerInfo = |client| client.command(Command::ShowServer).await;
+
+    /// Takes a snapshot of the server's store, which lasts until it is ended or has gone unused for
+    /// a minute. For the operator.
+    fn begin_backup() -> Backup = |client| client.command(Command::BeginBackup).await;
+
+    /// Reads one object of a snapshot. For the operator.
+    fn read_backup(backup: BackupId, object: &str) -> Vec<u8> = |client| {
+        let command = Command::ReadBackup { backup, object: object.into() };
+        client.command::<BackupBytes>(command).await.map(Vec::from)
+    };
+
+    /// Releases a snapshot. For the operator.
+    fn end_backup(backup: BackupId) -> ()
+        = |client| client.command(Command::EndBackup { backup }).await;
+
+    /// Gives a tenant the token whose SHA-256 hash this is, as a restore does. The one that it had
+    /// stops working at once. For the operator.
+    fn set_token_hash(name: &str, hash: [u8; 32]) -> ()
+        = |client| client.command(Command::SetTokenHash { name: name.into(), hash }).await;
 }
 
 impl Client {

@@ -68,6 +68,10 @@ impl<'a> Message<'a> {
             | Command::RotateToken { name }
             | Command::DeleteTenant { name }
             | Command::RemoveExtension { name } => (name.len(), false),
+            Command::BeginBackup => (0, false),
+            Command::ReadBackup { object, .. } => (object.len(), true),
+            Command::EndBackup { .. } => (0, true),
+            Command::SetTokenHash { name, hash } => (name.len() + hash.len(), false),
             Command::Push { name, file_name, source } => {
                 (name.len() + file_name.len() + source.len(), false)
             }

@@ -1,4 +1,4 @@
-//! Control requests: signing in, tenants and extensions. They are rare, so they travel as postcard.
+//! Control requests: signing in, tenants, extensions and backups. They travel as postcard.
 //!
 //! ```text
 //! 0         2    6
@@ -7,6 +7,7 @@
 //!
 //! The reply is a bytes value that holds, as postcard, the type that each [`Command`] names.
 
+use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -55,7 +56,34 @@ pub enum Command {
     RemoveExtension { name: String },
     /// For the operator. Answers [`ServerInfo`].
     ShowServer,
+    /// For the operator. Takes a snapshot of the store, which the server keeps until it is ended
+    /// or has gone unused for a minute. Answers [`Backup`].
+    BeginBackup,
+    /// For the operator. Answers [`BackupBytes`].
+    ReadBackup { backup: BackupId, object: String },
+    /// For the operator. Releases the snapshot, if the server still has it. Answers `()`.
+    EndBackup { backup: BackupId },
+    /// For the operator. Makes the token with this SHA-256 hash the tenant's, in place of the one
+    /// that it has. Answers `()`.
+    SetTokenHash { name: String, hash: [u8; 32] },
 }
+
+/// Names a snapshot. It is random, so that a server that has restarted takes it for no other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct BackupId(pub u64);
+
+/// A snapshot that the server holds for a backup.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Backup {
+    /// Its name in later commands.
+    pub id: BackupId,
+    /// The names and sizes in bytes of its objects. The last is the manifest, which must be stored
+    /// after all the others.
+    pub objects: Vec<(String, u64)>,
+}
+
+/// The contents of one object of a [`Backup`].
+pub type BackupBytes = Bytes;
 
 /// A tenant and what it stores.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

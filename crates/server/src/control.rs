@@ -5,8 +5,9 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
 
-use crossbeam_channel::{Receiver, Sender};
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 use serde::Serialize;
 use tenon_dispatch::{Claim, Stats};
 use tenon_protocol::control::{self, Command, ServerInfo, WorkerInfo};
@@ -14,11 +15,15 @@ use tenon_protocol::{Error, ErrorKind, RequestId, reply};
 use tenon_runtime::Runtime;
 use tenon_store::Store;
 
+use crate::backup::Backups;
 use crate::service::Tenon;
 use crate::tenants::{Identity, Tenants};
 
 /// How many commands may wait in each queue.
 const QUEUED_COMMANDS: usize = 2048;
+
+/// How often a thread with no command looks for snapshots that nobody uses.
+const TIDY_INTERVAL: Duration = Duration::from_secs(5);
 
 /// What commands act on.
 pub struct Control {
@@ -35,16 +40,22 @@ pub struct Job {
     pub claim: Claim<Tenon>,
 }
 
-/// Pushes have a queue of their own, so that builds hold up nothing else.
+/// Pushes and backups have queues of their own, so that builds and copying hold up nothing else.
 pub struct Queues {
     builds: Sender<Job>,
+    backups: Sender<Job>,
     others: Sender<Job>,
 }
 
 impl Queues {
     pub fn submit(&self, job: Job) -> Result<(), Error> {
-        let is_push = matches!(job.command, Command::Push { .. });
-        let queue = if is_push { &self.builds } else { &self.others };
+        let queue = match job.command {
+            Command::Push { .. } => &self.builds,
+            Command::BeginBackup | Command::ReadBackup { .. } | Command::EndBackup { .. } => {
+                &self.backups
+            }
+            _ => &self.others,
+        };
         queue.try_send(job).map_err(|_| {
             Error::new(
                 ErrorKind::Unavailable,
@@ -63,13 +74,14 @@ pub struct ControlThreads {
 impl ControlThreads {
     pub fn start(control: &Arc<Control>, workers: NonZeroUsize) -> io::Result<(Self, Queues)> {
         let mut threads = Self { threads: Vec::new(), is_stopping: Arc::default() };
-        let [(builds, queued_builds), (others, queued_others)] =
-            [(); 2].map(|()| crossbeam_channel::bounded(QUEUED_COMMANDS));
+        let [(builds, queued_builds), (backups, queued_backups), (others, queued_others)] =
+            [(); 3].map(|()| crossbeam_channel::bounded(QUEUED_COMMANDS));
         threads.spawn("control", control, queued_others, false)?;
+        threads.spawn("backup", control, queued_backups, false)?;
         for builder in 0..workers.get().div_ceil(2) {
             threads.spawn("builder", control, queued_builds.clone(), builder == 0)?;
         }
-        Ok((threads, Queues { builds, others }))
+        Ok((threads, Queues { builds, backups, others }))
     }
 
     fn spawn(
@@ -84,10 +96,18 @@ impl ControlThreads {
             if prepares && let Err(cause) = control.runtime.prepare() {
                 tracing::warn!(%cause, "records are served, but extensions cannot be built");
             }
-            for job in jobs.iter().take_while(|_| !is_stopping.load(Ordering::Relaxed)) {
-                let Job { id, identity, command, claim } = job;
+            // Only the one thread that takes backups' commands ever has any.
+            let mut backups = Backups::default();
+            loop {
+                backups.release_unused(Instant::now());
+                let Job { id, identity, command, claim } = match jobs.recv_timeout(TIDY_INTERVAL) {
+                    Ok(job) if !is_stopping.load(Ordering::Relaxed) => job,
+                    Err(RecvTimeoutError::Timeout) => continue,
+                    _ => return,
+                };
                 claim.answer(|out| {
-                    let outcome = control.carry_out(&identity, command, Answer { out, id });
+                    let answer = Answer { out, id };
+                    let outcome = control.carry_out(&identity, command, &mut backups, answer);
                     outcome.unwrap_or_else(|error| reply::encode_error(out, id, &error));
                 });
             }
@@ -120,17 +140,19 @@ impl Control {
         &self,
         identity: &Identity,
         command: Command,
+        backups: &mut Backups,
         answer: Answer,
     ) -> Result<(), Error> {
         identity.check()?;
         let extensions = || identity.grant().map(|grant| &grant.extensions);
-        let tenants = || match identity {
-            Identity::Operator => Ok(&self.tenants),
+        let operator = || match identity {
+            Identity::Operator => Ok(()),
             Identity::Tenant(_) => Err(Error::new(
                 ErrorKind::Unauthorized,
                 "only the operator may do this; use the URL in admin.url",
             )),
         };
+        let tenants = || operator().map(|()| &self.tenants);
         match command {
             Command::SignIn { .. } => unreachable!("the worker answers a sign-in itself"),
             Command::CreateTenant { name } => answer.with(tenants()?.create(&name)?),
@@ -147,7 +169,17 @@ impl Control {
             Command::ListExtensions => answer.with(extensions()?.list()),
             Command::ExtensionLogs { name } => answer.with(extensions()?.logs(&name)?),
             Command::RemoveExtension { name } => answer.with(extensions()?.remove(&name)?),
-            Command::ShowServer => answer.with(tenants().map(|_| self.server_info())?),
+            Command::ShowServer => answer.with(operator().map(|()| self.server_info())?),
+            Command::BeginBackup => {
+                answer.with(operator().and_then(|()| backups.begin(&self.store))?)
+            }
+            Command::ReadBackup { backup, object } => {
+                answer.with(operator().and_then(|()| backups.read(backup, &object))?)
+            }
+            Command::EndBackup { backup } => answer.with(operator().map(|()| backups.end(backup))?),
+            Command::SetTokenHash { name, hash } => {
+                answer.with(tenants()?.set_token_hash(&name, hash)?)
+            }
         }
         Ok(())
     }

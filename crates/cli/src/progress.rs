@@ -1,0 +1,37 @@
+//! Shows on standard error how far a long command has come.
+
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+use crate::{escape, output};
+
+/// A bar that counts bytes.
+pub fn bytes(phase: &str, total: u64) -> ProgressBar {
+    bar(phase, total, "{bytes}/{total_bytes}, {bytes_per_sec}")
+}
+
+/// A bar that counts records.
+pub fn records(phase: &str, total: u64) -> ProgressBar {
+    bar(phase, total, "{human_pos}/{human_len} records")
+}
+
+/// A bar that counts bytes, as the callback that the store reports to.
+pub fn follower(phase: &str) -> impl FnMut(u64, u64) + use<> {
+    let bar = bytes(phase, 0);
+    move |done, total| {
+        bar.set_length(total);
+        bar.set_position(done);
+    }
+}
+
+/// It clears itself when dropped. Away from a terminal it is one line, printed now.
+fn bar(phase: &str, total: u64, counts: &str) -> ProgressBar {
+    let style = ProgressStyle::with_template(&format!("{{prefix}} [{{bar:30}}] {counts}, {{eta}}"));
+    let bar = ProgressBar::new(total)
+        .with_style(style.expect("the template is valid").progress_chars("=> "))
+        .with_prefix(escape::line(phase))
+        .with_finish(ProgressFinish::AndClear);
+    if bar.is_hidden() {
+        output::note(bar.prefix());
+    }
+    bar
+}

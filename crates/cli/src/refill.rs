@@ -1,0 +1,150 @@
+//! Writes a backup's tenants into a running server as any client would, each whole or not at all.
+
+use std::collections::HashSet;
+use std::mem;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use tenon_bench::Interrupt;
+use tenon_client::blocking::Client;
+use tenon_client::{Expiry, Pipeline, Table, TenantInfo, Url};
+use tenon_server::SavedTenant;
+use tenon_store::ReadBuf;
+
+use crate::{output, progress};
+
+/// The tenant that every server has, so that it is filled and emptied, not made and removed.
+const DEFAULT: &str = "default";
+
+/// A pipeline is sent when it has this many records, or this many bytes.
+const PIPELINE_RECORDS: u64 = 4096;
+const PIPELINE_BYTES: usize = 4 << 20;
+
+/// How long a pipeline or a build may take on a busy server.
+const TIMEOUT: Duration = Duration::from_secs(300);
+
+pub struct Refill<'a> {
+    operator: Client,
+    interrupt: &'a Interrupt,
+}
+
+impl<'a> Refill<'a> {
+    /// Fails at once for anyone but the operator.
+    pub fn new(operator: Client, interrupt: &'a Interrupt) -> Result<Self> {
+        operator.server_info()?;
+        Ok(Self { operator: operator.with_timeout(TIMEOUT), interrupt })
+    }
+
+    /// Fails if the server has any of these tenants, other than an empty `default`.
+    pub fn check_vacant(&self, names: &[&String]) -> Result<()> {
+        let names: HashSet<_> = names.iter().copied().collect();
+        let is_in_the_way = |TenantInfo { name, records, extensions, .. }: &TenantInfo| {
+            names.contains(name) && (name != DEFAULT || records + extensions > 0)
+        };
+        let tenants = self.operator.list_tenants()?.into_iter().filter(is_in_the_way);
+        let taken: Vec<_> = tenants.map(|tenant| format!("{:?}", tenant.name)).collect();
+        ensure!(
+            taken.is_empty(),
+            "the server has {} already, and a restore never overwrites; \
+             choose another name with --tenant NAME --as NEW",
+            taken.join(", ")
+        );
+        Ok(())
+    }
+
+    /// Brings `saved` back under `name`, and prints its URL if it has a new token.
+    pub fn restore(&self, saved: &SavedTenant, name: &String) -> Result<()> {
+        let failed = || format!("tenant {name:?} was not restored");
+        let url = self.claim(name).with_context(failed)?;
+        // The server must know the token of `default`, to keep it in `default.url`.
+        let keeps_token = *name == saved.name && name != DEFAULT;
+        let filled = self.fill(saved, &url).and_then(|records| {
+            if keeps_token {
+                self.operator.set_token_hash(name, saved.token_hash)?;
+            }
+            Ok(records)
+        });
+        let records = filled.with_context(|| match self.undo(saved, &url) {
+            Ok(()) => failed(),
+            Err(cause) => format!("a part of tenant {name:?} is left in the server ({cause:#})"),
+        })?;
+        let extensions = saved.extensions.len();
+        output::note(format_args!("restored {name:?}: {records} records, {extensions} extensions"));
+        if !keeps_token {
+            // A bare error from a closed pipe would count as success, with tenants still to come.
+            output::print(url)
+                .context("cannot print the URL; `tenon tenant rotate` gives another")?;
+        }
+        Ok(())
+    }
+
+    /// Returns the only URL of an empty tenant, so that nobody else sees it half filled.
+    fn claim(&self, name: &String) -> Result<Url> {
+        if name != DEFAULT {
+            return Ok(self.operator.create_tenant(name)?);
+        }
+        let url = self.operator.rotate_token(name)?;
+        self.check_vacant(&[name])?;
+        Ok(url)
+    }
+
+    fn fill(&self, saved: &SavedTenant, url: &Url) -> Result<u64> {
+        self.interrupt.check()?;
+        let client = self.operator.sign_in(url)?;
+        for extension in &saved.extensions {
+            (client.push(&extension.name, &extension.file_name, &extension.source))
+                .with_context(|| format!("cannot push the extension {:?}", extension.name))?;
+            self.interrupt.check()?;
+        }
+        send(&client, saved, &format!("restoring {:?}", url.name), |pipeline, key, record| {
+            let expiry = record.expires_at().map_or(Expiry::Never, Expiry::AtMs);
+            pipeline.put_expiring(key, &record[..], expiry);
+            self.interrupt.check()
+        })
+    }
+
+    fn undo(&self, saved: &SavedTenant, url: &Url) -> Result<()> {
+        if url.name != DEFAULT {
+            return Ok(self.operator.delete_tenant(&url.name)?);
+        }
+        let client = self.operator.sign_in(url)?;
+        for extension in client.list_extensions()? {
+            client.remove_extension(&extension.name)?;
+        }
+        send(&client, saved, &format!("emptying {DEFAULT:?}"), |pipeline, key, _| {
+            pipeline.delete(key);
+            Ok(())
+        })?;
+        Ok(())
+    }
+}
+
+/// Whether it is a `default` with nothing to restore, which need not clash with the server's.
+pub fn is_unused_default(saved: &SavedTenant) -> bool {
+    saved.name == DEFAULT && saved.tenant.usage().records == 0 && saved.extensions.is_empty()
+}
+
+/// Sends the request that `add` makes of each record, and returns how many there were.
+fn send(
+    client: &Client,
+    saved: &SavedTenant,
+    phase: &str,
+    add: impl Fn(&mut Pipeline, &[u8], &ReadBuf) -> Result<()>,
+) -> Result<u64> {
+    let bar = progress::records(phase, saved.tenant.usage().records);
+    let (mut pipeline, mut records, mut unsent_bytes) = (client.pipeline(), 0, 0);
+    saved.tenant.for_each_record(|table, key, record| -> Result<()> {
+        pipeline.select(Table::new(table.number()));
+        add(&mut pipeline, key, record)?;
+        records += 1;
+        unsent_bytes += key.len() + record.len();
+        if records % PIPELINE_RECORDS == 0 || unsent_bytes >= PIPELINE_BYTES {
+            mem::replace(&mut pipeline, client.pipeline()).run()?.check()?;
+            unsent_bytes = 0;
+            bar.set_position(records);
+        }
+        Ok(())
+    })?;
+    pipeline.run()?.check()?;
+    Ok(records)
+}
