@@ -30,6 +30,9 @@ struct Superblock {
     /// Counts the checkpoints. Markers of another generation are left from before.
     generation: u64,
     journal_bytes: u64,
+    /// The start and the end of the blocks whose two halves hold checkpoints in turn. They are taken
+    /// ahead of need, so that a full disk does not prevent one.
+    area: (u64, u64),
     checkpoint: Extent,
 }
 
@@ -55,7 +58,12 @@ impl Journal {
     /// Prepares an empty disk. The caller writes the segments of `manifest` after
     /// [`end`](Self::end), and then the first checkpoint.
     pub fn format(disk: &dyn Disk, manifest: Manifest, journal_bytes: u64) -> Result<Self> {
-        let superblock = Superblock { generation: 0, journal_bytes, checkpoint: Extent::default() };
+        let superblock = Superblock {
+            generation: 0,
+            journal_bytes,
+            area: (0, 0),
+            checkpoint: Extent::default(),
+        };
         let journal = Self { manifest, superblock, stale_copy: 0, sequence: 0, position: 0 };
         // Syncing blocks that have been written before changes no metadata, which halves its time.
         place(disk, 0, &vec![0; journal.end() as usize])?;
@@ -75,7 +83,7 @@ impl Journal {
     }
 
     pub fn checkpoint_blocks(&self) -> Range<u64> {
-        self.superblock.checkpoint.blocks()
+        self.superblock.area.0..self.superblock.area.1
     }
 
     /// Reads the newest state whose markers are all there. Nothing may be added before a checkpoint.
@@ -147,23 +155,30 @@ impl Journal {
         sync(disk).map(|()| true)
     }
 
-    /// Writes the manifest whole, at the offset that `room` finds for its length, and empties the
-    /// journal. Returns the blocks of the checkpoint before.
+    /// Writes the manifest whole, and empties the journal. When it nears the size of its area, `room`
+    /// is asked for the offset of a larger one. Returns the blocks that are then free.
     pub fn checkpoint(
         &mut self,
         disk: &dyn Disk,
         room: impl FnOnce(u64) -> Result<u64>,
     ) -> Result<Range<u64>> {
         let bytes = postcard::to_stdvec(&self.manifest).expect("a manifest has known lengths");
-        let checkpoint = Extent { offset: room(bytes.len() as u64)?, sum: Sum::of(&bytes) };
-        write(disk, checkpoint.offset, &bytes)?;
-        sync(disk)?;
-        let replaced = self.checkpoint_blocks();
-        self.superblock = Superblock {
-            generation: self.superblock.generation + 1,
-            checkpoint,
-            ..self.superblock
+        let (old, len) = (self.checkpoint_blocks(), bytes.len() as u64);
+        let (half, larger) =
+            ((old.end - old.start) / 2, 2 * (2 * len).next_multiple_of(BLOCK_BYTES));
+        let (area, offset, replaced) = match (len > half / 4 * 3).then(|| room(larger)) {
+            Some(Ok(offset)) => ((offset, offset + larger), offset, old),
+            Some(Err(error)) if len > half => return Err(error),
+            _ if self.superblock.checkpoint.offset == old.start => {
+                (self.superblock.area, old.start + half, 0..0)
+            }
+            _ => (self.superblock.area, old.start, 0..0),
         };
+        write(disk, offset, &bytes)?;
+        sync(disk)?;
+        let (generation, checkpoint) =
+            (self.superblock.generation + 1, Extent { offset, sum: Sum::of(&bytes) });
+        self.superblock = Superblock { generation, area, checkpoint, ..self.superblock };
         // One after the other, so that a crash leaves a whole one; and both, so that damage does.
         for copy in [self.stale_copy, 1 - self.stale_copy] {
             write(disk, copy * BLOCK_BYTES, &with_header(MAGIC, &self.superblock))?;
@@ -283,6 +298,6 @@ pub fn reserve(disk: &dyn Disk, offset: u64, len: u64) -> Result<u64> {
         .map_err(|cause| Error::io(format_args!("cannot take space for {}", disk.name()), cause))
 }
 
-fn sync(disk: &dyn Disk) -> Result<()> {
+pub fn sync(disk: &dyn Disk) -> Result<()> {
     disk.sync().map_err(|cause| Error::io(format_args!("cannot sync {}", disk.name()), cause))
 }

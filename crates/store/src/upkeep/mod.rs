@@ -14,7 +14,7 @@ use flush::Flusher;
 
 use crate::heap::{Segment, Urgency};
 use crate::log::Log;
-use crate::log::journal::Journal;
+use crate::log::journal::{self, Journal};
 use crate::shared::Core;
 use crate::sync::{AtomicU32, Mutex};
 use crate::{Error, Result};
@@ -38,9 +38,12 @@ impl Upkeep {
     /// Begins a new journal, so that nothing of a torn tail can follow it.
     pub fn open(core: Arc<Core>, log: Arc<Log>, journal: Journal) -> Result<Arc<Self>> {
         let (mut flusher, disk) = (Flusher::new(journal), &*log.sources.disk);
-        flusher.checkpoint(&log)?;
-        log.room.replenish(disk, 0);
+        // What a killed process left in the page cache has been read, and must last before any block
+        // that it frees is used.
+        journal::sync(disk)?;
         log.room.release_holes(disk);
+        log.room.replenish(disk, 0);
+        flusher.checkpoint(&log)?;
         let (flusher, fresh, knows_tier) =
             (Mutex::new(flusher), Mutex::default(), AtomicU32::new(0));
         Ok(Arc::new(Self { core, log, flusher, fresh, knows_tier }))
