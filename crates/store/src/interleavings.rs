@@ -10,7 +10,7 @@ use shuttle::scheduler::{PctScheduler, RandomScheduler};
 use shuttle::thread;
 
 use crate::engine::{Abort, Change, NEVER, Session, Turn, Txn};
-use crate::{Cursor, Error, ManualClock, Options, Store, Table, Version};
+use crate::{Cursor, ManualClock, Options, Store, Table, Version};
 
 const SCHEDULES: usize = 400;
 
@@ -273,7 +273,7 @@ fn a_lease_that_was_renewed_was_never_seen_to_lapse() {
             |it| {
                 let Some(version) = it.read(0, |record, _| record.version()) else { return };
                 let renewed = it.write(0, 1, 200, Some(version));
-                assert!(matches!(renewed, Ok(_) | Err(Abort::Failed(Error::VersionMismatch(_)))));
+                assert!(matches!(renewed, Ok(_) | Err(Abort::Retry)));
             },
             |it| it.clock.set_ms(100),
             |it| it.put(1, it.get(0).unwrap_or(0)),
