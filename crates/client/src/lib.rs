@@ -31,8 +31,8 @@ pub use options::Options;
 pub use pipeline::{Handle, Pipeline, Replies};
 pub use scan::{Page, Scan};
 pub use tenon_protocol::control::{
-    Backup, BackupId, ExtensionInfo, FunctionInfo, LogLine, OPERATOR, Pushed, ServerInfo, TenantInfo,
-    Token, WorkerInfo,
+    Backup, BackupId, ExtensionInfo, FunctionInfo, LogLine, OPERATOR, Pushed, ServerInfo,
+    TenantInfo, Token, WorkerInfo,
 };
 pub use tenon_protocol::{
     Arg, Error, ErrorKind, Expiry, FromValue, IntoArgs, Table, Url, Value, ValueReader, limits,
