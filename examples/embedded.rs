@@ -24,7 +24,7 @@ fn main() -> anyhow::Result<()> {
         println!("{}: {}", key.escape_ascii(), value.escape_ascii());
     }
 
-    let extensions = Extensions::new(&Runtime::new()?, &store);
+    let extensions = Extensions::open(&Runtime::new()?, &store, &store)?;
     extensions.push("bank", "bank.rs", include_str!("../extensions/bank.rs"))?;
     extensions.call::<()>("bank.open", ("alice", 100))?;
     extensions.call::<()>("bank.open", ("bob", 0))?;

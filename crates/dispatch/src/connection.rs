@@ -28,8 +28,10 @@ const MOST_FRAMES: usize = 1024;
 const FEW_FRAMES: usize = 4;
 const FRAME_BYTES: usize = 2 << 20;
 
-/// How many tasks may be split off a connection's frames at a time.
+/// How many tasks may be split off a connection's frames at a time, and the memory that they may
+/// have then.
 const MOST_SPAWNED: usize = 1024;
+const SPAWNED_BYTES: usize = 4 << 20;
 
 /// Unsent bytes up to this many are copied together, so that they leave in one write.
 const JOINED_BYTES: usize = 64 << 10;
@@ -48,6 +50,7 @@ struct Flow<S: Service> {
     frames: usize,
     frame_bytes: usize,
     spawned: usize,
+    spawned_bytes: usize,
     /// Replies that wait to be durable.
     held_bytes: usize,
     phase: Phase,
@@ -91,6 +94,7 @@ impl<S: Service> Connection<S> {
             frames: 0,
             frame_bytes: 0,
             spawned: 0,
+            spawned_bytes: 0,
             held_bytes: 0,
             phase: Phase::Open,
             reader: None,
@@ -251,8 +255,8 @@ pub struct Claim<S: Service> {
 enum Subject {
     /// A frame of this many bytes.
     Frame(usize),
-    /// A task that was split off one.
-    Spawned,
+    /// A task that was split off one, with this much memory.
+    Spawned(usize),
     /// This many bytes of replies.
     Held(usize),
 }
@@ -278,11 +282,11 @@ impl<S: Service> Claim<S> {
         Self { connection: self.connection.clone(), subject: Subject::Held(bytes) }
     }
 
-    pub(crate) fn for_spawned(&self) -> Option<Self> {
+    pub(crate) fn for_spawned(&self, bytes: usize) -> Option<Self> {
         let mut flow = self.connection.flow.lock();
-        (flow.spawned < MOST_SPAWNED).then(|| {
-            flow.spawned += 1;
-            Self { connection: self.connection.clone(), subject: Subject::Spawned }
+        (flow.spawned < MOST_SPAWNED && flow.spawned_bytes < SPAWNED_BYTES).then(|| {
+            (flow.spawned, flow.spawned_bytes) = (flow.spawned + 1, flow.spawned_bytes + bytes);
+            Self { connection: self.connection.clone(), subject: Subject::Spawned(bytes) }
         })
     }
 }
@@ -294,7 +298,9 @@ impl<S: Service> Drop for Claim<S> {
             Subject::Frame(bytes) => {
                 (flow.frames, flow.frame_bytes) = (flow.frames - 1, flow.frame_bytes - bytes)
             }
-            Subject::Spawned => flow.spawned -= 1,
+            Subject::Spawned(bytes) => {
+                (flow.spawned, flow.spawned_bytes) = (flow.spawned - 1, flow.spawned_bytes - bytes)
+            }
             Subject::Held(bytes) => flow.held_bytes -= bytes,
         }
         if flow.is_watched {

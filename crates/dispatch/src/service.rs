@@ -138,8 +138,8 @@ impl<S: Service> Slice<'_, S> {
     }
 
     /// Splits off a task of the same connection, or gives `None` if that has too many.
-    pub fn reserve_task(&self) -> Option<Claim<S>> {
-        self.claim.for_spawned()
+    pub fn reserve_task(&self, memory_bytes: usize) -> Option<Claim<S>> {
+        self.claim.for_spawned(memory_bytes)
     }
 
     /// Queues a task that [`reserve_task`](Self::reserve_task) has made room for.

@@ -34,6 +34,11 @@ pub struct Call {
 }
 
 impl Call {
+    /// The memory of its reads and writes, with the cold records that it has asked for.
+    pub fn memory_bytes(&mut self) -> usize {
+        self.frame.state().txn.memory_bytes()
+    }
+
     /// Whether it has conflicted so often that other transactions may be waiting for it.
     pub fn is_queued(&mut self) -> bool {
         self.frame.state().txn.is_queued()

@@ -53,9 +53,11 @@ impl Batch {
                 let unfinished = executor.start(grant, prepared, slice.replies);
                 executor.hold_if_early(start, slice);
                 if let Some(unfinished) = unfinished {
-                    let (pending, next) = *unfinished;
+                    let (mut pending, next) = *unfinished;
                     let is_ordered = self.header.kind == Kind::Pipeline;
-                    let Some(claim) = (!is_ordered).then(|| slice.reserve_task()).flatten() else {
+                    let Some(claim) =
+                        (!is_ordered).then(|| slice.reserve_task(pending.memory_bytes())).flatten()
+                    else {
                         break 'batch (Some(pending), next);
                     };
                     // If it waits, it asks again as a task of its own, to be woken as that.

@@ -26,6 +26,16 @@ pub enum Pending {
     },
 }
 
+impl Pending {
+    /// What its transaction holds, with the cold records that it has asked for.
+    pub fn memory_bytes(&mut self) -> usize {
+        match self {
+            Self::Call(_, call) => call.memory_bytes(),
+            Self::Retry { encoded, txn, .. } => encoded.len() + txn.memory_bytes(),
+        }
+    }
+}
+
 /// What is left of a request after a slice, and what that needs.
 type Unfinished = Option<Box<(Pending, Next)>>;
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use crate::disk::{DataFile, Disk, exists};
 use crate::heap::SEGMENT_BYTES;
 use crate::log::journal::{self, Journal, after_header, with_header};
-use crate::log::manifest::{self, Kept, Manifest, object_name};
+use crate::log::manifest::{self, Kept, Manifest, Number};
 use crate::log::read_object;
 use crate::upkeep::Opened;
 use crate::{Error, Result, Store, Tier};
@@ -43,7 +43,7 @@ impl Snapshot {
     pub fn objects(&self) -> Vec<(String, u64)> {
         let Manifest { store_id, segments, .. } = &self.manifest;
         let segments =
-            segments.iter().map(|(number, kept)| (object_name(*store_id, *number), kept.sum.len));
+            segments.iter().map(|(number, kept)| (backup_name(*store_id, *number), kept.sum.len));
         segments
             .chain([(BACKUP_MANIFEST.to_owned(), with_header(MAGIC, &self.manifest).len() as u64)])
             .collect()
@@ -55,7 +55,7 @@ impl Snapshot {
             return Ok(with_header(MAGIC, &self.manifest));
         }
         let number =
-            manifest::number_in(name).filter(|it| object_name(self.manifest.store_id, *it) == name);
+            manifest::number_in(name).filter(|it| backup_name(self.manifest.store_id, *it) == name);
         let found = number.and_then(|number| self.manifest.segments.get_key_value(&number));
         let (number, kept) =
             found.ok_or_else(|| Error::Io("the snapshot has no such object".into()))?;
@@ -89,7 +89,7 @@ pub fn restore(backup: &dyn Tier, folder: &Path, progress: &mut dyn FnMut(u64, u
             journal::place(
                 disk,
                 offset,
-                &read_object(backup, &object_name(saved.store_id, number), 0, sum)?,
+                &read_object(backup, &backup_name(saved.store_id, number), 0, sum)?,
             )?;
             let kept = Kept { born_epoch, sum, offset: Some(offset), ..Kept::default() };
             journal.manifest.segments.insert(number, kept);
@@ -106,4 +106,9 @@ pub(crate) fn create(folder: &Path, fill: impl FnOnce(&dyn Disk) -> Result<()>) 
         return Err(Error::Exists(format!("{folder:?}").into()));
     }
     DataFile::open_or_create(folder, fill).map(drop)
+}
+
+/// Unlike its name in a shared tier, so that a store never deletes a backup that lies beside that.
+fn backup_name(store_id: u64, number: Number) -> String {
+    format!("backup-{}", manifest::object_name(store_id, number))
 }

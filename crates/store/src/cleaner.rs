@@ -12,7 +12,7 @@ use crate::heap::{Entry, Lane, Record, Segment, Stream, Urgency};
 use crate::memory::Burst;
 use crate::shared::Core;
 use crate::space::Space;
-use crate::sync::SeqCst;
+use crate::sync::{Backoff, SeqCst};
 use crate::tenant::PREFETCH_KEYS;
 use crate::turn::Turn;
 use crate::{Result, Version};
@@ -89,7 +89,7 @@ impl Core {
             let victim = lane.cleaning.victim.take().or_else(|| self.next_victim(urgency));
             let Some((segment, mut offset)) = victim else { return false };
             let is_dead = segment.is_dead(self.heap.live_bytes_of(segment.id));
-            let start = offset;
+
             let outcome =
                 if is_dead { Ok(0) } else { self.evacuate(lane, &segment, &mut offset, turn) };
             lane.settle(&self.heap, self.heap.epoch());
@@ -105,7 +105,7 @@ impl Core {
                 }
                 // Even the reserve is taken, by segments that wait to be freed.
                 Err(_) => {
-                    lane.cleaning.victim = Some((segment, start));
+                    self.heap.victims.lock().put_back(segment);
                     return false;
                 }
             }
@@ -228,14 +228,20 @@ impl Core {
         (copy, version): (Entry, Version),
         turn: &Turn,
     ) {
-        let mut latched = space.index.latch(hash, turn);
-        let Some((slot, held)) =
-            latched.page().find(hash, |slot, held| is_it(held).then_some((slot, held)))
-        else {
-            return self.heap.discard(copy);
+        let backoff = Backoff::default();
+        let (mut latched, slot, held) = loop {
+            let latched = space.index.latch(hash, turn);
+            match latched.page().find(hash, |slot, held| is_it(held).then_some((slot, held))) {
+                None => return self.heap.discard(copy),
+                Some((slot, held)) if !held.is_locked() => break (latched, slot, held),
+                // That commit may have an older epoch than the copy's segment, and the horizon
+                // relies on a tombstone being no older than any segment with what it hides.
+                Some(_) => drop(latched),
+            }
+            backoff.wait();
         };
         self.heap.own_record(copy).stamp(version);
-        latched.replace(slot, copy.with_lock(held.is_locked()));
+        latched.replace(slot, copy);
         space.account(&self.heap, Some(held), Some(copy));
     }
 }

@@ -57,18 +57,18 @@ impl Core {
                 let is_it =
                     |entry: Entry| matches!(self.heap.look(entry), Stored::Cold(it) if it == *cold);
                 let hash = space.key(record.table(), record.key()).hash;
-                if space.index.find(hash, turn, |entry| is_it(entry).then_some(())).is_some()
-                    && let Ok(copy) = lane.append(
-                        &self.heap,
-                        Stream::Survivors,
-                        &record.draft(),
-                        || Some(self.spare_bytes()),
-                        turn,
-                    )
-                {
+                if space.index.find(hash, turn, |entry| is_it(entry).then_some(())).is_none() {
+                    return;
+                }
+                let spare_bytes = || Some(self.spare_bytes());
+                let copy =
+                    lane.append(&self.heap, Stream::Survivors, &record.draft(), spare_bytes, turn);
+                // Read first: once the original is dead, its segment may be freed in this very epoch.
+                let epoch = self.heap.epoch();
+                if let Ok(copy) = copy {
                     self.relocate(space, hash, is_it, (copy, cold.version), turn);
                 }
-                lane.settle(&self.heap, self.heap.epoch());
+                lane.settle(&self.heap, epoch);
             });
         }
         !queue.is_empty()

@@ -247,3 +247,12 @@ async fn futures_await_commits_and_cold_reads_and_a_dropped_one_is_whole_or_noth
         );
     }
 }
+
+#[test]
+fn a_transaction_larger_than_the_ready_space_commits() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = Store::open(Options::default().folder(folder.path())).unwrap();
+    let value = vec![7; 40 << 20];
+    store.apply(Batch::new().put(T, "a", &value).put(T, "b", &value)).unwrap();
+    assert!(store.used_bytes() < 200 * MIB);
+}

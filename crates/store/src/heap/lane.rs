@@ -97,7 +97,7 @@ impl Lane {
         size: usize,
         spare_bytes: Option<u64>,
     ) -> Result<&mut Segment> {
-        let segment = heap.open(size, spare_bytes)?;
+        let segment = heap.open(size, stream, spare_bytes)?;
         if heap.needs_extent(size) {
             self.filled.push(segment);
             return Ok(self.filled.last_mut().expect("just pushed"));

@@ -31,7 +31,7 @@ pub use segment::{SEGMENT_BYTES, Segment, SegmentId};
 pub use victims::Urgency;
 use victims::{Outlook, Victims};
 
-use crate::log::Log;
+use crate::log::{Asker, Log};
 use crate::memory::{Mapping, Words};
 use crate::sync::{Acquire, AtomicU32, AtomicU64, Mutex, MutexGuard, Relaxed, SeqCst};
 use crate::turn::Turn;
@@ -242,7 +242,12 @@ impl Heap {
     }
 
     /// Makes an empty segment that fits a record of `size` bytes.
-    fn open(&self, size: usize, spare_bytes: Option<u64>) -> Result<Segment> {
+    fn open(&self, size: usize, stream: Stream, spare_bytes: Option<u64>) -> Result<Segment> {
+        let asker = match (spare_bytes, stream) {
+            (Some(_), _) => Asker::Put,
+            (None, Stream::New) => Asker::Delete,
+            (None, Stream::Survivors) => Asker::Upkeep,
+        };
         let size = if self.needs_extent(size) { size } else { self.segment_bytes };
         let len = self.frame_bytes(size);
         if spare_bytes.is_some_and(|spare| len as u64 > spare || !self.victims.lock().admit(size)) {
@@ -250,10 +255,7 @@ impl Heap {
         }
         let id = self.frames.lock().allocate_id().ok_or(Error::Full)?;
         let frame = self.frame(len).inspect_err(|_| self.free_unseen(id, None))?;
-        let home = self
-            .log
-            .as_ref()
-            .map(|log| log.open_home(size, spare_bytes.is_none(), || self.epoch()));
+        let home = self.log.as_ref().map(|log| log.open_home(size, asker, || self.epoch()));
         if let Some(None) = home {
             self.free_unseen(id, Some(frame));
             return Err(Error::DiskFull);

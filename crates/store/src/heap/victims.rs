@@ -91,8 +91,13 @@ impl Victims {
         self.chosen.pop()
     }
 
+    /// The next victim to read, once those in memory are done.
     pub fn next_cold(&mut self) -> Option<Segment> {
-        self.chosen_cold.pop()
+        self.chosen_cold.pop_if(|_| self.chosen.is_empty())
+    }
+
+    pub fn has_cold_chosen(&self) -> bool {
+        !self.chosen_cold.is_empty()
     }
 
     /// Makes a segment from [`next_cold`](Self::next_cold), now in memory, the next victim.

@@ -74,9 +74,13 @@ impl Sources {
 }
 
 pub fn read_object(tier: &dyn Tier, name: &str, offset: u64, sum: Sum) -> Result<Vec<u8>> {
-    let bytes = tier.get(name, Some(offset..offset + sum.len));
-    let bytes = bytes
-        .map_err(|cause| Error::io(format_args!("cannot read {}", tier.describe(name)), cause))?;
+    let bytes =
+        tier.get(name, Some(offset..offset + sum.len)).map_err(|cause| match cause.kind() {
+            std::io::ErrorKind::NotFound => {
+                Error::Damaged(format!("the segment {} is missing", tier.describe(name)).into())
+            }
+            _ => Error::io(format_args!("cannot read {}", tier.describe(name)), cause),
+        })?;
     (Sum::of(&bytes) == sum)
         .then_some(bytes)
         .ok_or_else(|| Error::damaged(tier.describe(name), offset, "a segment"))

@@ -189,5 +189,5 @@ pub fn object_name(store_id: u64, number: Number) -> String {
 
 /// The number in such a name.
 pub fn number_in(object_name: &str) -> Option<Number> {
-    object_name.strip_suffix(".segment")?.split_once('-')?.1.parse().ok().map(Number)
+    object_name.strip_suffix(".segment")?.rsplit_once('-')?.1.parse().ok().map(Number)
 }

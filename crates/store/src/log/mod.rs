@@ -20,6 +20,7 @@ use home::Copies;
 pub use home::{Home, Sources, read_object};
 use journal::Journal;
 use manifest::{Event, Number};
+pub use room::Asker;
 use room::Room;
 pub use signal::Bell;
 use signal::Progress;
@@ -56,6 +57,8 @@ pub struct Log {
     pub horizon: AtomicU64,
     /// The most bytes that a waiting writer needs; the keeper's rounds; and why its last fell short.
     pub wanted_bytes: AtomicU64,
+    /// How many writers have been promised room and have yet to use it, and the most bytes of any.
+    promised: Mutex<(usize, u64)>,
     pub rounds_begun: AtomicU64,
     pub rounds: Progress,
     pub shortage: Mutex<Option<Error>>,
@@ -93,6 +96,7 @@ impl Log {
             needed_clock_ms: AtomicU64::new(0),
             horizon: AtomicU64::new(0),
             wanted_bytes: AtomicU64::new(0),
+            promised: Mutex::default(),
             rounds_begun: AtomicU64::new(0),
             rounds: Progress::default(),
             shortage: Mutex::default(),
@@ -113,15 +117,13 @@ impl Log {
     pub fn open_home(
         &self,
         len: usize,
-        may_use_reserve: bool,
+        asker: Asker,
         epoch: impl FnOnce() -> u64,
     ) -> Option<Arc<Home>> {
         self.keeper.ring();
         self.flusher.ring();
-        let copies = Copies {
-            local: Some(self.room.take(len as u64, may_use_reserve)?),
-            ..Copies::default()
-        };
+        let copies =
+            Copies { local: Some(self.room.take(len as u64, asker)?), ..Copies::default() };
         let (homes, next) = &mut *self.homes.lock();
         let home =
             Arc::new(Home { number: *next, born_epoch: epoch(), copies: Mutex::new(copies) });
@@ -167,12 +169,20 @@ impl Log {
         self.horizon.fetch_max(horizon, SeqCst).max(horizon)
     }
 
-    /// Asks the keeper for room, and returns the round after which to try again.
-    pub fn want(&self, bytes: u64) -> u64 {
+    /// Asks the keeper for room.
+    pub fn want(self: &Arc<Self>, bytes: u64) -> Promise {
+        let mut promised = self.promised.lock();
+        *promised = (promised.0 + 1, promised.1.max(bytes));
+        drop(promised);
         self.wanted_bytes.fetch_max(bytes, SeqCst);
         let round = self.rounds_begun.load(SeqCst) + 1;
         self.keeper.ring();
-        round
+        Promise { log: self.clone(), round }
+    }
+
+    /// The room that the keeper must not take back yet.
+    pub fn promised_bytes(&self) -> u64 {
+        self.promised.lock().1
     }
 
     /// The last epoch that a reply may show.
@@ -228,5 +238,26 @@ impl Log {
         self.refuse_writes(Error::Stopped(cause.to_string().into()));
         _ = self.failure.set(Error::OutcomeUnknown(cause.to_string().into()));
         self.durable.raise_to(0);
+    }
+}
+
+/// Room that the keeper has been asked for, and keeps free until this is dropped.
+pub struct Promise {
+    log: Arc<Log>,
+    round: u64,
+}
+
+impl Promise {
+    /// Ready when the keeper has done what it can.
+    pub fn poll(&self, waker: &Waker) -> Poll<()> {
+        self.log.rounds.poll(self.round, waker)
+    }
+}
+
+impl Drop for Promise {
+    fn drop(&mut self) {
+        let (count, bytes) = &mut *self.log.promised.lock();
+        *count -= 1;
+        *bytes = if *count == 0 { 0 } else { *bytes };
     }
 }

@@ -13,6 +13,14 @@ const RESERVE: u64 = 4;
 const READY: u64 = 12;
 const MOST_READY: u64 = 16;
 
+/// Who asks for space, with the segments that it must leave.
+#[derive(Clone, Copy)]
+pub enum Asker {
+    Put = RESERVE as isize,
+    Delete = RESERVE as isize / 2,
+    Upkeep = 0,
+}
+
 pub struct Room {
     segment_bytes: u64,
     /// Free blocks that have disk space.
@@ -34,12 +42,17 @@ impl Room {
     }
 
     /// Takes ready blocks for `len` bytes. It never waits for the disk.
-    pub fn take(&self, len: u64, may_use_reserve: bool) -> Option<Range<u64>> {
+    pub fn take(&self, len: u64, asker: Asker) -> Option<Range<u64>> {
         let (mut ready, len) = (self.ready.lock(), len.next_multiple_of(BLOCK_BYTES));
-        let kept = if may_use_reserve { 0 } else { RESERVE * self.segment_bytes };
+        let kept = asker as u64 * self.segment_bytes;
         let blocks =
             (ready.total() as u64 >= len + kept).then(|| ready.allocate(len as usize))??;
         Some(blocks.start as u64..blocks.end as u64)
+    }
+
+    /// Whether the cleaner could open a segment.
+    pub fn has_segment(&self) -> bool {
+        self.ready.lock().largest() as u64 >= self.segment_bytes
     }
 
     pub fn give_back(&self, blocks: Range<u64>) {
@@ -48,7 +61,7 @@ impl Room {
 
     /// Takes blocks for `len` bytes from the reserve, or else from the disk.
     pub fn insist(&self, disk: &dyn Disk, len: u64) -> Option<Range<u64>> {
-        self.take(len, true).or_else(|| self.reserve(&mut self.holes.lock(), disk, len))
+        self.take(len, Asker::Upkeep).or_else(|| self.reserve(&mut self.holes.lock(), disk, len))
     }
 
     /// Brings the ready space to its usual size, with `wanted` bytes in one piece besides. Returns

@@ -186,7 +186,7 @@ impl<'t> Commit<'t> {
     /// Installs `entry` with `version` or, with none, leaves the key as it was.
     fn unlock(&self, key: &Key, entry: Entry<'t>, version: Option<Version>) {
         let Tenant { core, space, .. } = self.tenant;
-        // The entry is looked up afresh: its page may have split, or the cleaner moved its record.
+        // The entry is looked up afresh: its page may have split.
         let mut latched = space.index.latch(key.hash, self.turn);
         let held = space.find(&core.heap, latched.page(), key).expect("a locked entry stays");
         let old = Some(held.entry.with_lock(false)).filter(|old| *old != entry);

@@ -37,10 +37,12 @@ impl Fetches {
         let heap = &tenant.core.heap;
         let (home, (cold, sum)) =
             heap.with_cold(entry, |segment| (segment.home.clone(), segment.find(entry)))?;
+        let mut is_new = false;
         let outcome = self.started.entry((home.number, cold.offset)).or_insert_with(|| {
             let (outcome, pending) = (Outcome::default(), self.pending.clone());
             let promoter = may_promote.then(|| (tenant.core.clone(), tenant.space.clone()));
             pending.0.lock().0 += 1;
+            is_new = true;
             self.memory_bytes += sum.len as usize;
             let own_outcome = outcome.clone();
             let done = move |bytes: Result<Vec<u8>>| {
@@ -59,7 +61,8 @@ impl Fetches {
             );
             outcome
         });
-        outcome.get()
+        // A read fails at once if its record has just been superseded, so the key is looked up again.
+        outcome.get().filter(|_| !is_new)
     }
 
     pub fn poll(&self, waker: &Waker) -> Poll<()> {

@@ -21,6 +21,7 @@ use sets::{ReadSet, WriteSet};
 
 use crate::error::Abort;
 use crate::heap::{Loaded, Pin, SegmentId};
+use crate::log::Promise;
 use crate::names::NEVER;
 use crate::reservation::{Admission, Ticket};
 use crate::turn::Turn;
@@ -71,8 +72,7 @@ struct Contention {
     ticket: Option<Ticket>,
     attempt_began: Option<Instant>,
     is_long: bool,
-    /// The keeper's round that was to make room for it.
-    room_round: Option<u64>,
+    room: Option<Promise>,
 }
 
 impl Txn {
@@ -81,8 +81,8 @@ impl Txn {
     pub fn begin(&mut self, tenant: &Tenant, waker: &Waker) -> Poll<()> {
         ready!(self.poll_fetches(waker));
         if let Some(contention) = &mut self.contention {
-            if let (Some(round), Some(log)) = (contention.room_round, &tenant.core.heap.log) {
-                ready!(log.rounds.poll(round, waker));
+            if let Some(room) = &contention.room {
+                ready!(room.poll(waker));
             }
             let admit = |it: &Ticket| it.admit(!contention.is_long, &tenant.core.clock, waker);
             let admission = contention.ticket.as_ref().map_or(Admission::Optimistic, admit);
@@ -212,11 +212,12 @@ impl Txn {
     #[cold]
     fn wait_for_room(&mut self, tenant: &Tenant, bytes: u64) -> Refusal {
         let log = tenant.core.heap.log.as_ref().expect("only a durable store has a keeper");
-        let round = &mut self.contention.get_or_insert_default().room_round;
-        if let Some(shortage) = round.and_then(|_| log.shortage.lock().clone()) {
+        let contention = self.contention.get_or_insert_default();
+        if let Some(shortage) = contention.room.as_ref().and_then(|_| log.shortage.lock().clone()) {
             return Refusal::Failed(shortage);
         }
-        *round = Some(log.want(bytes));
+        // No other transaction should wait for this one meanwhile.
+        (contention.room, contention.ticket) = (Some(log.want(bytes)), None);
         Refusal::Crowded(bytes)
     }
 

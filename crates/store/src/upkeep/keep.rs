@@ -6,8 +6,8 @@ use super::Upkeep;
 use crate::cleaner::STEP_WORK;
 use crate::heap::{Segment, Urgency};
 use crate::log::directory::{self, Listing};
-use crate::log::journal;
 use crate::log::manifest::{Event, Extent, Sum};
+use crate::log::{Asker, journal};
 use crate::sync::SeqCst;
 use crate::turn::{Turn, with_turn};
 use crate::{Error, Result};
@@ -20,6 +20,13 @@ const FREE_SEGMENTS: u64 = 3;
 /// How many steps of cleaning a round takes: about one segment.
 const CLEANING_STEPS: u64 = 16;
 
+/// How many segments a round cleans at most to find a writer room.
+const ROOM_SEGMENTS: usize = 256;
+
+/// While the shared tier fails, victims that only it has are left alone for this long, since nothing
+/// is evicted while the keeper waits for one.
+const TIER_PAUSE_MS: u64 = 30_000;
+
 impl Upkeep {
     /// Does one round of the keeper's work, and returns whether there is more.
     pub fn keep(&self, urgency: Urgency) -> bool {
@@ -29,9 +36,10 @@ impl Upkeep {
         if log.check_writable().is_err() {
             return false;
         }
+        let promised = log.promised_bytes();
         if wanted > 0 {
             _ = self.flush();
-        } else {
+        } else if promised == 0 {
             log.room.trim(disk);
         }
         let mut has_disk = log.room.replenish(disk, wanted);
@@ -40,10 +48,13 @@ impl Upkeep {
         self.evict(wanted);
         let mut has_worked = self.core.promote_hot();
         has_worked |= self.clean(if wanted > 0 { Urgency::Survey } else { urgency });
-        has_worked |= wanted == 0 && self.warm_up();
+        has_worked |= promised == 0 && self.warm_up();
         if wanted > 0 {
-            while (self.core.heap.victims.lock().is_behind() || !has_disk) && self.clean_for_room()
-            {
+            for _ in 0..ROOM_SEGMENTS {
+                let is_needed = self.core.heap.victims.lock().is_behind() || !has_disk;
+                if !is_needed || log.check_writable().is_err() || !self.clean_for_room() {
+                    break;
+                }
                 has_disk = log.room.replenish(disk, wanted);
             }
             self.core.heap.victims.lock().excuse_if_behind();
@@ -81,7 +92,7 @@ impl Upkeep {
             return;
         }
         let mut bytes = directory::encode(&listings());
-        let Some(blocks) = log.room.take(bytes.len() as u64, false) else { return };
+        let Some(blocks) = log.room.take(bytes.len() as u64, Asker::Put) else { return };
         let extent = Extent { offset: blocks.start, sum: Sum::of(&bytes) };
         bytes.resize((blocks.end - blocks.start) as usize, 0);
         match journal::write(&*log.sources.disk, blocks.start, &bytes) {
@@ -164,14 +175,21 @@ impl Upkeep {
             return true;
         }
         let Some(mut segment) = heap.victims.lock().next_cold() else { return false };
-        let is_warm = self.warm(&mut segment).is_ok();
+        let is_remote =
+            segment.home.as_ref().is_some_and(|home| home.copies.lock().local.is_none());
+        let is_paused = is_remote && self.log.elapsed_ms() < self.tier_pause_ms.load(SeqCst);
+        let may_warm = !is_paused && self.log.room.has_segment();
+        let is_warm = may_warm && self.warm(&mut segment).is_ok();
+        if is_remote && may_warm && !is_warm {
+            self.tier_pause_ms.store(self.log.elapsed_ms() + TIER_PAUSE_MS, SeqCst);
+        }
         let mut victims = heap.victims.lock();
         if is_warm {
             victims.choose(segment)
         } else {
             victims.put_back(segment)
         }
-        is_warm
+        is_warm || victims.has_cold_chosen()
     }
 
     /// Cleans, and makes that durable, so that the space can be used again.

@@ -16,7 +16,7 @@ use crate::heap::{Segment, Urgency};
 use crate::log::Log;
 use crate::log::journal::{self, Journal};
 use crate::shared::Core;
-use crate::sync::{AtomicU32, Mutex};
+use crate::sync::{AtomicU32, AtomicU64, Mutex};
 use crate::{Error, Result};
 
 /// The longest that a commit waits for the flusher when nobody waits for the commit.
@@ -32,6 +32,8 @@ pub struct Upkeep {
     /// Sealed and durable segments that the keeper has yet to take in.
     fresh: Mutex<Vec<Segment>>,
     knows_tier: AtomicU32,
+    /// Until when the keeper leaves the shared tier alone, by the log's time.
+    tier_pause_ms: AtomicU64,
 }
 
 impl Upkeep {
@@ -46,7 +48,14 @@ impl Upkeep {
         flusher.checkpoint(&log)?;
         let (flusher, fresh, knows_tier) =
             (Mutex::new(flusher), Mutex::default(), AtomicU32::new(0));
-        Ok(Arc::new(Self { core, log, flusher, fresh, knows_tier }))
+        Ok(Arc::new(Self {
+            core,
+            log,
+            flusher,
+            fresh,
+            knows_tier,
+            tier_pause_ms: AtomicU64::new(0),
+        }))
     }
 
     /// Makes every commit so far durable.
@@ -132,6 +141,8 @@ impl Opened {
         let close = || {
             let (upkeep, log) = (&self.upkeep, &self.upkeep.log);
             log.refuse_writes(Error::Closed);
+            // First, since a thread may be waiting for the shared tier. A failure shows again below.
+            _ = upkeep.flush();
             self.threads.lock().drain(..).for_each(|thread| _ = thread.join());
             upkeep.core.heap.all_lanes().for_each(|mut lane| lane.seal_heads(&upkeep.core.heap));
             let outcome = upkeep.flush().and_then(|()| {

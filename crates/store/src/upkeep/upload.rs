@@ -21,7 +21,11 @@ impl Upkeep {
         let homes: Vec<_> = self.log.homes.lock().0.values().cloned().collect();
         self.recognize(tier, &homes)?;
         self.shrink_cache(&homes);
-        Ok(self.delete_obsolete(tier)? | self.upload_oldest(tier, &homes)?)
+        let has_worked = self.delete_obsolete(tier)? | self.upload_oldest(tier, &homes)?;
+        if has_worked {
+            self.tier_pause_ms.store(0, SeqCst);
+        }
+        Ok(has_worked)
     }
 
     /// Makes sure that this is the tier that earlier segments went to, before trusting it with any.
