@@ -39,7 +39,7 @@ pub struct Serve {
     #[arg(long, value_name = "URL")]
     shared_tier: Option<String>,
 
-    /// The most that the local disk keeps of the shared tier [default: 16GiB]
+    /// How much of the shared tier the local disk keeps [default: 16GiB]
     #[arg(long, value_name = "SIZE", value_parser = parse_size, requires = "shared_tier")]
     disk_cache: Option<u64>,
 }

@@ -1,55 +1,86 @@
-//! Gathers the replies of one task after another, so that those of a connection leave in one write.
+//! Gathers the replies of a round of tasks, so that those of a connection leave in one write.
 
 use std::sync::Arc;
 
 use tenon_protocol::frame::{self, Kind, Open, View};
 
+use crate::connection::Connection;
 use crate::service::SLICE_REPLY_BYTES;
 use crate::{Claim, Service};
 
+/// Replies are gathered for this many connections at once, and up to this size for each.
+const CONNECTIONS: usize = 8;
+const GATHERED_BYTES: usize = SLICE_REPLY_BYTES / 16;
+
 pub struct Replies<S: Service> {
+    gathered: Vec<Gathered<S>>,
+    spare: Vec<Vec<u8>>,
+}
+
+struct Gathered<S: Service> {
+    connection: Arc<Connection<S>>,
     buffer: Vec<u8>,
-    open: Option<Open>,
-    /// The claims of the tasks that have ended: their connection must not close before the send.
-    ended: Vec<Claim<S>>,
-    connection: Option<Arc<crate::connection::Connection<S>>>,
+    open: Open,
+    /// They keep the connection from closing before the send.
+    claims: Vec<Claim<S>>,
 }
 
 impl<S: Service> Replies<S> {
     pub fn new() -> Self {
-        Self { buffer: Vec::new(), open: None, ended: Vec::new(), connection: None }
+        Self { gathered: Vec::new(), spare: Vec::new() }
     }
 
-    /// Sends what is gathered, unless there is room to add replies for `claim`.
-    pub fn make_way_for(&mut self, claim: &Claim<S>) {
-        let is_same = self.connection.as_ref().is_some_and(|it| Arc::ptr_eq(it, &claim.connection));
-        if !is_same || self.buffer.len() >= SLICE_REPLY_BYTES / 8 {
-            self.send();
-        }
-    }
-
-    /// Where to append replies for `claim`, after [`make_way_for`](Self::make_way_for) it.
+    /// Where to append replies for `claim`. Call [`end`](Self::end) next.
     pub fn buffer_for(&mut self, claim: &Claim<S>) -> &mut Vec<u8> {
-        if self.open.is_none() {
-            self.connection = Some(claim.connection.clone());
-            self.open = Some(frame::begin(&mut self.buffer, Kind::Replies, View::SINGLE));
-        }
-        &mut self.buffer
+        let position = self.position(claim).unwrap_or_else(|| {
+            if self.gathered.len() == CONNECTIONS {
+                self.send();
+            }
+            let mut buffer = self.spare.pop().unwrap_or_default();
+            let open = frame::begin(&mut buffer, Kind::Replies, View::SINGLE);
+            self.gathered.push(Gathered {
+                connection: claim.connection.clone(),
+                buffer,
+                open,
+                claims: Vec::new(),
+            });
+            self.gathered.len() - 1
+        });
+        &mut self.gathered[position].buffer
     }
 
+    /// Keeps `claim` until what has been gathered for it is sent, which is now if that is much.
     pub fn end(&mut self, claim: Claim<S>) {
-        self.ended.push(claim);
+        let Some(position) = self.position(&claim) else { return };
+        self.gathered[position].claims.push(claim);
+        if self.gathered[position].buffer.len() >= GATHERED_BYTES {
+            let gathered = self.gathered.swap_remove(position);
+            self.send_one(gathered);
+        }
     }
 
     pub fn send(&mut self) {
-        if let (Some(open), Some(connection)) = (self.open.take(), self.connection.take())
-            && open.body_bytes(&self.buffer) > 0
-        {
-            open.finish(&mut self.buffer);
-            connection.send(&mut self.buffer);
+        while let Some(gathered) = self.gathered.pop() {
+            self.send_one(gathered);
         }
-        self.buffer.clear();
-        self.buffer.shrink_to(16 * SLICE_REPLY_BYTES);
-        self.ended.clear();
+    }
+
+    fn position(&self, claim: &Claim<S>) -> Option<usize> {
+        self.gathered.iter().position(|it| Arc::ptr_eq(&it.connection, &claim.connection))
+    }
+
+    fn send_one(&mut self, Gathered { connection, mut buffer, open, claims }: Gathered<S>) {
+        if open.body_bytes(&buffer) > 0 {
+            open.finish(&mut buffer);
+            connection.send(&mut buffer);
+        }
+        buffer.clear();
+        buffer.shrink_to(if self.spare.is_empty() {
+            8 * SLICE_REPLY_BYTES
+        } else {
+            SLICE_REPLY_BYTES
+        });
+        self.spare.push(buffer);
+        drop(claims);
     }
 }

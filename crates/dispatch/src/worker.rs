@@ -95,20 +95,29 @@ impl<S: Service> Worker<S> {
         let mut events = Events::with_capacity(1024);
         let (mut now, mut last_work) = (Instant::now(), Instant::now());
         let mut tidy_at = self.listener.as_ref().map(|_| now + TIDY_INTERVAL);
+        let mut has_worked = false;
         while self.stop_at.is_none_or(|at| now < at && !self.is_drained()) {
-            let timeout = match now - last_work < SPIN {
-                true => Some(Duration::ZERO),
-                false if self.stop_at.is_some() => Some(DRAIN_POLL),
-                false => tidy_at.map(|at| at.saturating_duration_since(now)),
-            };
-            self.wait(&mut events, timeout);
-            self.held.release(&self.crew.service, &mut self.replies);
-            let has_worked = self.receive() | self.run_tasks();
-            self.held.release(&self.crew.service, &mut self.replies);
-            if !has_worked && !self.held.is_empty() {
-                // The thread that syncs may need this very core.
+            // While the disk is awaited, the threads that serve it may need this very core. Only for a
+            // lone request is it worth keeping the core awake.
+            let awaited = self.held.len() + self.waiting.len();
+            if awaited == 1 && !has_worked {
                 std::thread::yield_now();
             }
+            let stop_poll = self.stop_at.map(|_| now + DRAIN_POLL);
+            let timeout = match has_worked
+                || (awaited <= 1 && now - last_work < SPIN * (1 + awaited as u32))
+            {
+                true => Some(Duration::ZERO),
+                false => [tidy_at, stop_poll, self.held.due_at]
+                    .into_iter()
+                    .flatten()
+                    .min()
+                    .map(|at| at.saturating_duration_since(now)),
+            };
+            self.wait(&mut events, timeout);
+            self.held.release(&self.crew.service, &mut self.replies, false);
+            has_worked = self.receive() | self.run_tasks();
+            self.held.release(&self.crew.service, &mut self.replies, !has_worked);
             now = Instant::now();
             if has_worked || !events.is_empty() {
                 last_work = now;
@@ -127,7 +136,7 @@ impl<S: Service> Worker<S> {
         queued == 0
             && self.connections.is_empty()
             && self.waiting.is_empty()
-            && self.held.is_empty()
+            && self.held.len() == 0
     }
 
     fn wait(&mut self, events: &mut Events, timeout: Option<Duration>) {
@@ -270,12 +279,13 @@ impl<S: Service> Worker<S> {
     }
 
     fn run_slice(&mut self, task: Task<S>, deadline: Instant) {
-        self.replies.make_way_for(&task.claim);
         let connection = task.claim.connection.clone();
         let Some(mut task) = connection.admit(task) else { return };
 
+        let buffer = self.replies.buffer_for(&task.claim);
+        let start = buffer.len();
         let mut slice = Slice {
-            replies: self.replies.buffer_for(&task.claim),
+            replies: buffer,
             waker: &self.waker.0,
             claim: &task.claim,
             deadline,
@@ -283,7 +293,7 @@ impl<S: Service> Worker<S> {
             spawned: &mut self.runnable,
         };
         let outcome = self.crew.service.run(&mut self.local, &mut task.work, &mut slice);
-        self.held.end_slice(&task.claim);
+        self.held.end_slice(&task.claim, buffer, start);
         let slices = &self.crew.counters[self.number].slices;
         slices.store(slices.load(Relaxed) + 1, Relaxed);
         task.next = outcome.unwrap_or_else(|error| {
@@ -294,8 +304,8 @@ impl<S: Service> Worker<S> {
         if task.next == Next::Done {
             return self.replies.end(task.claim);
         }
-        // Another worker may finish the task, and the connection close behind it.
-        self.replies.send();
+        // Another worker may finish the task before this one has sent its replies so far.
+        self.replies.end(task.claim.defer());
         if task.next == Next::Wait {
             self.waiting.insert(self.waker.1, task);
             self.waker = waker_for(&self.station, self.waker.1 + 1);

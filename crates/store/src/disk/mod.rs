@@ -10,6 +10,7 @@ use std::ops::Range;
 
 pub use file::{DataFile, exists};
 pub use pool::Pool;
+pub use ring::work_in_batches;
 
 /// Everything in the file starts at a multiple of this.
 pub const BLOCK_BYTES: u64 = 4096;

@@ -77,6 +77,7 @@ impl Drop for Ring {
 }
 
 fn serve(mut ring: IoUring, file: &File, jobs: &Receiver<Job>, bell: &Bell) {
+    work_in_batches();
     let mut slots: Vec<Option<Job>> = (0..DEPTH).map(|_| None).collect();
     let (mut free, mut is_armed): (Vec<usize>, _) = ((0..DEPTH).collect(), false);
     loop {
@@ -123,4 +124,10 @@ fn serve(mut ring: IoUring, file: &File, jobs: &Receiver<Job>, bell: &Bell) {
             done(blocks.finish(file, completion.result().max(0) as usize));
         }
     }
+}
+
+/// Keeps this thread from taking the core whenever it is woken, so that it finds its work in batches.
+pub fn work_in_batches() {
+    // SAFETY: the parameter outlives the call. If it is refused, the thread is only less efficient.
+    unsafe { libc::sched_setscheduler(0, libc::SCHED_BATCH, &std::mem::zeroed()) };
 }

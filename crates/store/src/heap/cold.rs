@@ -31,9 +31,17 @@ impl ColdSegment {
 
     /// The record of `entry`, and the sum of its bytes.
     pub fn find(&self, entry: Entry) -> (ColdRecord, Sum) {
-        let at =
-            self.records.binary_search_by_key(&entry.offset(), |record| record.offset as usize);
-        let at = at.expect("an entry refers to the start of a record");
+        // Records tend to be alike in size, so the search starts near its end and widens.
+        let (offset, count) = (entry.offset() as u32, self.records.len());
+        let (guess, mut reach) = (entry.offset() * count / self.len as usize, 1);
+        let at = loop {
+            let near = guess.saturating_sub(reach)..(guess + reach + 1).min(count);
+            match self.records[near.clone()].binary_search_by_key(&offset, |record| record.offset) {
+                Ok(at) => break near.start + at,
+                Err(_) => assert!(near.len() < count, "an entry refers to the start of a record"),
+            }
+            reach *= 8;
+        };
         let (record, end) =
             (self.records[at], self.records.get(at + 1).map_or(self.len, |next| next.offset));
         (record, Sum { len: (end - record.offset).into(), crc: record.crc })

@@ -76,6 +76,7 @@ impl Upkeep {
     }
 
     fn keep_until_closed(&self) {
+        crate::disk::work_in_batches();
         let mut surveyed = Instant::now();
         while self.log.check_writable().is_ok() {
             let is_due = surveyed.elapsed() >= SURVEY_INTERVAL;
