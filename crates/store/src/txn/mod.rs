@@ -132,11 +132,22 @@ impl Txn {
     }
 
     /// Ends the attempt and makes its writes take effect. Returns their version, if there are any.
-    #[inline]
+    #[inline(always)]
     pub fn commit(&mut self, tenant: &Tenant, turn: &Turn) -> Result<Version, Abort> {
+        // The commonest case builds no outcome to take apart again.
+        if self.writes.len() == 0 && !self.is_doomed && self.validate_alone(tenant, turn).is_ok() {
+            self.end_attempt(tenant, turn);
+            self.end_transaction();
+            return Ok(Version::ABSENT);
+        }
+        self.commit_slowly(tenant, turn)
+    }
+
+    #[inline(never)]
+    fn commit_slowly(&mut self, tenant: &Tenant, turn: &Turn) -> Result<Version, Abort> {
         let mut outcome = match self.writes.len() {
             _ if self.is_doomed => Err(Refusal::Cold),
-            0 => self.validate_alone(tenant, turn),
+            0 => tenant.space.check_not_removed().map_err(Refusal::from).and(Err(Refusal::Stale)),
             _ => self.commit_writes(tenant, turn),
         };
         if let Err(Refusal::Crowded(bytes)) = outcome {
@@ -147,12 +158,16 @@ impl Txn {
             self.writes.clear();
             outcome = self.validate_alone(tenant, turn).and(outcome);
         }
-        // Its reads may have been in earlier turns.
-        self.reads.since(0).for_each(|(_, read)| turn.see(read.version));
-        if self.last_lapse_ms != 0 {
-            tenant.core.see_time(std::mem::take(&mut self.last_lapse_ms), turn);
-        }
-        self.end(tenant, outcome)
+        self.end_attempt(tenant, turn);
+        let outcome = match outcome {
+            Ok(version) => Ok(version),
+            Err(Refusal::Failed(error)) => Err(Abort::Failed(error)),
+            Err(Refusal::Cold | Refusal::Crowded(_)) => return Err(Abort::Retry),
+            Err(Refusal::Stale) => return Err(self.note_conflict(tenant, false)),
+            Err(Refusal::Reserved) => return Err(self.note_conflict(tenant, true)),
+        };
+        self.end_transaction();
+        outcome
     }
 
     /// Ends the attempt without its writes. `Ok` means that its reads were consistent, so that
@@ -178,34 +193,29 @@ impl Txn {
             });
         }
         let mut changes: Vec<_> = (0..self.writes.len()).map(|at| self.writes.at(at)).collect();
-        commit.many(&mut changes, || {
-            self.is_valid(tenant, |key, read| self.newest_version(tenant, key, read, turn))
-        })
+        commit.many(&mut changes, || self.has_valid_reads(tenant, turn))
     }
 
-    #[inline]
-    fn end(
-        &mut self,
-        tenant: &Tenant,
-        outcome: Result<Version, Refusal>,
-    ) -> Result<Version, Abort> {
+    #[inline(always)]
+    fn end_attempt(&mut self, tenant: &Tenant, turn: &Turn) {
+        // Its reads may have been in earlier turns.
+        turn.see(self.reads.highest_version());
+        if self.last_lapse_ms != 0 {
+            tenant.core.see_time(std::mem::take(&mut self.last_lapse_ms), turn);
+        }
         self.reads.clear();
         self.writes.clear();
         if self.pinned_reads != 0 {
             (self.pins, self.pinned_reads) = (HashMap::new(), 0);
         }
         (self.is_reserving, self.is_doomed) = (false, false);
-        let outcome = match outcome {
-            Ok(version) => Ok(version),
-            Err(Refusal::Failed(error)) => Err(Abort::Failed(error)),
-            Err(Refusal::Cold | Refusal::Crowded(_)) => return Err(Abort::Retry),
-            Err(Refusal::Stale) => return Err(self.note_conflict(tenant, false)),
-            Err(Refusal::Reserved) => return Err(self.note_conflict(tenant, true)),
-        };
+    }
+
+    #[inline(always)]
+    fn end_transaction(&mut self) {
         if self.contention.is_some() || self.fetches.is_some() {
             (self.contention, self.fetches, self.last_fetched) = (None, None, None);
         }
-        outcome
     }
 
     /// Asks the keeper for room, unless it has just tried and found none.

@@ -24,7 +24,7 @@ struct OwnedKey {
 }
 
 impl OwnedKey {
-    #[inline]
+    #[inline(always)]
     fn new(key: &Key, buffer: &mut Vec<u8>) -> Self {
         Self { hash: key.hash, table: key.table, bytes: push(buffer, key.bytes) }
     }
@@ -41,7 +41,7 @@ impl OwnedKey {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn push(buffer: &mut Vec<u8>, bytes: &[u8]) -> Range<usize> {
     buffer.extend_from_slice(bytes);
     buffer.len() - bytes.len()..buffer.len()
@@ -72,12 +72,19 @@ pub struct Observed {
 pub struct ReadSet {
     reads: Vec<(OwnedKey, Observed)>,
     buffer: Vec<u8>,
+    highest: Version,
 }
 
 impl ReadSet {
     #[inline(always)]
     pub fn add(&mut self, key: &Key, observed: Observed) {
         self.reads.push((OwnedKey::new(key, &mut self.buffer), observed));
+        self.highest = self.highest.max(observed.version);
+    }
+
+    #[inline]
+    pub fn highest_version(&self) -> Version {
+        self.highest
     }
 
     #[inline]
@@ -98,6 +105,7 @@ impl ReadSet {
 
     #[inline]
     pub fn clear(&mut self) {
+        self.highest = Version::ABSENT;
         clear(&mut self.reads);
         clear(&mut self.buffer);
     }

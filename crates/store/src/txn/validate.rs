@@ -9,18 +9,23 @@ use crate::{Tenant, Version};
 
 impl Txn {
     /// Validates an attempt that writes nothing.
-    #[inline]
+    #[inline(always)]
     pub(super) fn validate_alone(&self, tenant: &Tenant, turn: &Turn) -> Result<Version, Refusal> {
         // One read, with no clock involved, was true at the instant of the read.
-        let is_valid = (self.reads.len() <= 1 && self.now_ms.is_none())
-            || self.is_valid(tenant, |key, read| self.newest_version(tenant, key, read, turn));
+        let is_valid =
+            (self.reads.len() <= 1 && self.now_ms.is_none()) || self.has_valid_reads(tenant, turn);
         tenant.space.check_not_removed()?;
         if is_valid { Ok(Version::ABSENT) } else { Err(Refusal::Stale) }
     }
 
+    #[inline(never)]
+    pub(super) fn has_valid_reads(&self, tenant: &Tenant, turn: &Turn) -> bool {
+        self.is_valid(tenant, |key, read| self.newest_version(tenant, key, read, turn))
+    }
+
     /// The version of the key's newest record, or none if another transaction is committing one.
     #[inline]
-    pub(super) fn newest_version(
+    fn newest_version(
         &self,
         tenant: &Tenant,
         key: &Key,

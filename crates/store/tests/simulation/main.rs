@@ -31,28 +31,7 @@ fn nothing_acknowledged_is_lost_unless_a_sync_is_left_out() {
     if given.is_some() {
         return;
     }
-    let Coverage {
-        commits,
-        lost_unacknowledged,
-        crashes_in_recovery,
-        cold_reads,
-        full_disks,
-        stopped_stores,
-        uploads,
-    } = coverage;
-    assert!(
-        [
-            commits,
-            lost_unacknowledged,
-            crashes_in_recovery,
-            cold_reads,
-            full_disks,
-            stopped_stores,
-            uploads
-        ]
-        .iter()
-        .all(|count| *count > 10)
-    );
+    assert!(coverage.has_reached_all());
     for skips in [SyncOf::Marker, SyncOf::Checkpoint, SyncOf::Superblock] {
         assert!(
             first_failure(0..2000, Some(skips), &mut Coverage::default()).is_some(),

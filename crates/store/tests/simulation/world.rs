@@ -44,6 +44,21 @@ pub struct Coverage {
     pub uploads: u64,
 }
 
+impl Coverage {
+    pub fn has_reached_all(&self) -> bool {
+        let faults = [
+            self.lost_unacknowledged,
+            self.crashes_in_recovery,
+            self.full_disks,
+            self.stopped_stores,
+        ];
+        faults
+            .into_iter()
+            .chain([self.commits, self.cold_reads, self.uploads])
+            .all(|count| count > 10)
+    }
+}
+
 /// A transaction that is over, but whose outcome may not be shown yet.
 struct Unacknowledged {
     epoch: u64,
