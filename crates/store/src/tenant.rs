@@ -160,7 +160,7 @@ impl Tenant {
         self.search(key, turn)
     }
 
-    #[inline]
+    #[inline(always)]
     fn search<'t>(&'t self, key: &Key, turn: &'t Turn) -> Option<Newest<'t>> {
         let backoff = Backoff::default();
         loop {

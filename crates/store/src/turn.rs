@@ -82,7 +82,7 @@ impl Turn {
 }
 
 /// Runs `work` in a turn of this thread's own session.
-#[inline]
+#[inline(always)]
 pub fn with_turn<T>(work: impl FnOnce(&Turn) -> T) -> T {
     static THREADS: AtomicUsize = AtomicUsize::new(0);
     thread_local! {

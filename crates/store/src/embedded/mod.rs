@@ -26,9 +26,14 @@ impl Tenant {
     #[inline]
     pub fn get(&self, table: Table, key: impl AsRef<[u8]>) -> Result<Option<ReadBuf>> {
         let hashed = self.key(table, key.as_ref())?;
-        let read =
-            |turn: &Turn| Ok(self.read(&hashed, turn)?.map(|record| self.read_buf(record, turn)));
-        self.alone(read).unwrap_or_else(|| self.transaction(|tx| tx.get(table, &key)))
+        let found = with_turn(|turn| match self.read(&hashed, turn) {
+            Ok(record) if turn.take_seen_epoch() <= self.released_epoch() => {
+                Some(record.map(|record| self.read_buf(record, turn)))
+            }
+            _ => None,
+        });
+        // A transaction waits for a record that is cold, or not durable yet.
+        found.map_or_else(|| self.transaction(|tx| tx.get(table, &key)), Ok)
     }
 
     /// Reads many records at one instant, in the order of `keys`, their cache misses overlapped.
