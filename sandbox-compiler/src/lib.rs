@@ -28,6 +28,7 @@ mod error;
 mod gate;
 mod glue;
 mod kit;
+mod link;
 mod messages;
 mod offer;
 mod process;
