@@ -43,6 +43,8 @@ use parking_lot::Mutex;
 use crate::build::Build;
 pub use crate::cache::default_cache_dir;
 pub use crate::error::Error;
+#[doc(hidden)]
+pub use crate::gate::gate_only;
 use crate::kit::Kit;
 use crate::source::Source;
 

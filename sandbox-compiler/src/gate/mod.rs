@@ -45,6 +45,12 @@ pub(crate) fn check(source: Source) -> Result<Admitted, Error> {
     gate.spawn(|| examine(source))?.join().unwrap_or_else(|cause| panic::resume_unwind(cause))
 }
 
+/// Runs only the rules that need no `rustc`, for a fuzzer.
+pub fn gate_only(source: &str) -> Result<(), Error> {
+    let Admitted { source, interface } = check(Source::new("extension.rs", source)?)?;
+    interface.map(drop).map_err(|error| refusal(&[error], &source))
+}
+
 fn examine(mut source: Source) -> Result<Admitted, Error> {
     let mut tokens = lex(&source)?;
     let test_modules = test_modules::find(&tokens);
