@@ -59,9 +59,10 @@ impl Command {
 }
 
 fn print(format: &Format, data: &impl Serialize, tenants: &[TenantInfo]) -> Result<()> {
-    let rows = tenants.iter().map(|TenantInfo { name, records, stored_bytes, extensions }| {
-        let stored = HumanBytes(*stored_bytes).to_string();
-        [name.clone(), records.to_string(), stored, extensions.to_string()]
-    });
+    let rows =
+        tenants.iter().map(|TenantInfo { name, records, stored_bytes, extensions, .. }| {
+            let stored = HumanBytes(*stored_bytes).to_string();
+            [name.clone(), records.to_string(), stored, extensions.to_string()]
+        });
     format.table(data, ["NAME", "RECORDS", "STORED", "EXTENSIONS"], rows)
 }

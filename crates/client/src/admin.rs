@@ -4,8 +4,8 @@
 use tenon_protocol::control::{BackupBytes, Command};
 
 use crate::{
-    Backup, BackupId, Client, ExtensionInfo, LogLine, Pushed, Result, ServerInfo, TenantInfo,
-    Token, Url, blocking,
+    Backup, BackupId, Client, ExtensionInfo, LogLine, Pushed, QuotaChanges, Quotas, Result,
+    ServerInfo, TenantInfo, Token, Url, blocking,
 };
 
 macro_rules! commands {
@@ -53,10 +53,18 @@ commands! {
         = |client| client.command(Command::RemoveExtension { name: name.into() }).await;
 
     /// Makes a tenant and returns its URL, which cannot be looked up later. For the operator.
-    fn create_tenant(name: &str) -> Url = |client| {
-        let token = client.command(Command::CreateTenant { name: name.into() }).await?;
+    fn create_tenant(name: &str) -> Url
+        = |client| client.create_tenant_with(name, Quotas::new()).await;
+
+    /// The same for a tenant that starts with some quotas.
+    fn create_tenant_with(name: &str, quotas: Quotas) -> Url = |client| {
+        let token = client.command(Command::CreateTenant { name: name.into(), quotas }).await?;
         Ok(client.url_of(name, token))
     };
+
+    /// Changes a tenant's quotas, with effect at once. For the operator.
+    fn update_tenant(name: &str, changes: QuotaChanges) -> TenantInfo
+        = |client| client.command(Command::UpdateTenant { name: name.into(), changes }).await;
 
     /// Lists the tenants, by name. For the operator.
     fn list_tenants() -> Vec<TenantInfo> = |client| client.command(Command::ListTenants).await;
@@ -101,6 +109,6 @@ commands! {
 
 impl Client {
     fn url_of(&self, name: &str, token: Token) -> Url {
-        Url { name: name.into(), token, address: self.channel.address().into() }
+        Url { name: name.into(), token, address: self.channel.address().into(), is_tls: false }
     }
 }

@@ -35,7 +35,8 @@ pub use tenon_protocol::control::{
     TenantInfo, Token, WorkerInfo,
 };
 pub use tenon_protocol::{
-    Arg, Error, ErrorKind, Expiry, FromValue, IntoArgs, Table, Url, Value, ValueReader, limits,
+    Arg, Error, ErrorKind, Expiry, FromValue, IntoArgs, Quota, QuotaChanges, Quotas, Table, Url,
+    Value, ValueReader, limits,
 };
 pub use transaction::Transaction;
 

@@ -64,7 +64,8 @@ impl<'a> Message<'a> {
             }
             Command::ListTenants | Command::ListExtensions | Command::ShowServer => (0, true),
             Command::ShowTenant { name } | Command::ExtensionLogs { name } => (name.len(), true),
-            Command::CreateTenant { name }
+            Command::CreateTenant { name, .. }
+            | Command::UpdateTenant { name, .. }
             | Command::RotateToken { name }
             | Command::DeleteTenant { name }
             | Command::RemoveExtension { name } => (name.len(), false),

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::frame::{self, Kind, View};
 use crate::reader::Reader;
-use crate::{Error, RequestId, Session, Sink, ValueReader, reply};
+use crate::{Error, QuotaChanges, Quotas, RequestId, Session, Sink, ValueReader, reply};
 
 /// The name under which the operator signs in. No tenant can have it.
 pub const OPERATOR: &str = "admin";
@@ -36,7 +36,7 @@ pub enum Command {
     /// runs. A failure leaves the session unbound and the connection open. Answers `()`.
     SignIn { name: String, token: Token },
     /// For the operator. Answers the new tenant's [`Token`].
-    CreateTenant { name: String },
+    CreateTenant { name: String, quotas: Quotas },
     /// For the operator. Answers `Vec<TenantInfo>`, by name.
     ListTenants,
     /// For the operator, or the tenant itself. Answers [`TenantInfo`].
@@ -66,6 +66,8 @@ pub enum Command {
     /// For the operator. Makes the token with this SHA-256 hash the tenant's, in place of the one
     /// that it has. Answers `()`.
     SetTokenHash { name: String, hash: [u8; 32] },
+    /// For the operator. Changes quotas, all or none, with effect at once. Answers [`TenantInfo`].
+    UpdateTenant { name: String, changes: QuotaChanges },
 }
 
 /// Names a snapshot. It is random, so that a server that has restarted takes it for no other.
@@ -85,17 +87,37 @@ pub struct Backup {
 /// The contents of one object of a [`Backup`].
 pub type BackupBytes = Bytes;
 
-/// A tenant and what it stores.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// A tenant, what it uses and what it may use. Counts are since the server started.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TenantInfo {
     /// Its name.
     pub name: String,
     /// Its records, with expired ones that the cleaner has not reached.
     pub records: u64,
-    /// The bytes that those records take in the heap.
+    /// The bytes that those records take in the heap, with those of its extensions.
     pub stored_bytes: u64,
     /// How many extensions it has.
     pub extensions: u64,
+    /// The connections on which it signed in first.
+    pub connections: u64,
+    /// Its calls that have begun and not ended.
+    pub calls: u64,
+    /// The memory of its requests that have begun and not ended.
+    pub memory_bytes: u64,
+    /// The requests that it has made.
+    pub requests: u64,
+    /// How many of those were refused for its rate.
+    pub throttled_requests: u64,
+    /// Its calls that were ended at a limit on time, memory or stack.
+    pub killed_calls: u64,
+    /// Whether such a call has cut its weight to a tenth, for now.
+    pub is_penalized: bool,
+    /// The workers' time that it has used, in microseconds.
+    pub cpu_time_us: u64,
+    /// The quotas that the operator has set.
+    pub quotas: Quotas,
+    /// The limits in force now, defaults included. What is missing has none.
+    pub limits: Quotas,
 }
 
 /// An extension that can be called.
@@ -156,6 +178,8 @@ pub struct WorkerInfo {
     pub slices: u64,
     /// The tasks that it took from other workers.
     pub stolen: u64,
+    /// The time that it has spent on requests, in microseconds.
+    pub busy_us: u64,
 }
 
 /// One command, for one session.

@@ -10,6 +10,7 @@ pub mod control;
 mod error;
 pub mod frame;
 pub mod limits;
+mod quota;
 mod reader;
 pub mod reply;
 mod request;
@@ -18,6 +19,7 @@ mod value;
 
 pub use args::{Arg, IntoArgs};
 pub use error::{Error, ErrorKind};
+pub use quota::{Quota, QuotaChanges, Quotas};
 pub use request::{Expiry, Operation, Request, RequestId, Session, Step, Steps};
 pub use tenon_sdk::Table;
 pub use tenon_sdk::wire::{List, Sink, tag};

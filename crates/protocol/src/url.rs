@@ -1,4 +1,5 @@
-//! The URL that holds all a client needs: `tenon://TENANT:TOKEN@HOST:PORT`.
+//! The URL that holds all a client needs: `tenon://TENANT:TOKEN@HOST:PORT`, or
+//! `tenons://` for TLS.
 
 use std::fmt;
 use std::str::FromStr;
@@ -19,6 +20,8 @@ pub struct Url {
     pub token: Token,
     /// The server, as `HOST:PORT`.
     pub address: String,
+    /// Whether the server speaks TLS: `tenons://`.
+    pub is_tls: bool,
 }
 
 impl FromStr for Url {
@@ -32,9 +35,10 @@ impl FromStr for Url {
         };
         let text = text.trim_start_matches('\u{feff}').trim();
         let uri = Uri::parse(text).map_err(|cause| invalid(&format!("is malformed ({cause})")))?;
+        let is_tls = uri.scheme().as_str().eq_ignore_ascii_case("tenons");
         let authority = (uri.authority())
-            .filter(|_| uri.scheme().as_str().eq_ignore_ascii_case("tenon"))
-            .ok_or_else(|| invalid("does not start with tenon://"))?;
+            .filter(|_| is_tls || uri.scheme().as_str().eq_ignore_ascii_case("tenon"))
+            .ok_or_else(|| invalid("does not start with tenon:// or tenons://"))?;
         let (name, token) = (authority.userinfo())
             .and_then(|user| user.as_str().split_once(':'))
             .ok_or_else(|| invalid("lacks a tenant and a token"))?;
@@ -46,12 +50,13 @@ impl FromStr for Url {
             return Err(invalid("goes on after the port"));
         }
         let address = format!("{}:{}", authority.host(), port.unwrap_or(DEFAULT_PORT));
-        Ok(Self { name: name.to_owned(), token: Token(token.to_owned()), address })
+        Ok(Self { name: name.to_owned(), token: Token(token.to_owned()), address, is_tls })
     }
 }
 
 impl fmt::Display for Url {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "tenon://{}:{}@{}", self.name, self.token.0, self.address)
+        let scheme = if self.is_tls { "tenons" } else { "tenon" };
+        write!(f, "{scheme}://{}:{}@{}", self.name, self.token.0, self.address)
     }
 }

@@ -155,7 +155,10 @@ impl Control {
         let tenants = || operator().map(|()| &self.tenants);
         match command {
             Command::SignIn { .. } => unreachable!("the worker answers a sign-in itself"),
-            Command::CreateTenant { name } => answer.with(tenants()?.create(&name)?),
+            Command::UpdateTenant { .. } => {
+                return Err(Error::new(ErrorKind::Unavailable, "no quotas"));
+            }
+            Command::CreateTenant { name, .. } => answer.with(tenants()?.create(&name)?),
             Command::ListTenants => answer.with(tenants()?.list()),
             Command::ShowTenant { name } => match identity {
                 Identity::Tenant(own) if own.name == name => answer.with(own.info()),
@@ -185,8 +188,11 @@ impl Control {
     }
 
     fn server_info(&self) -> ServerInfo {
-        let workers =
-            self.stats.read().map(|it| WorkerInfo { slices: it.slices, stolen: it.stolen });
+        let workers = self.stats.read().map(|it| WorkerInfo {
+            slices: it.slices,
+            stolen: it.stolen,
+            busy_us: 0,
+        });
         ServerInfo { store_bytes: self.store.used_bytes(), workers: workers.collect() }
     }
 }

@@ -43,7 +43,13 @@ impl Grant {
     pub fn info(&self) -> TenantInfo {
         let tenon_store::Usage { records, stored_bytes } = self.tenant.usage();
         let extensions = self.extensions.list().len() as u64;
-        TenantInfo { name: self.name.clone(), records, stored_bytes, extensions }
+        TenantInfo {
+            name: self.name.clone(),
+            records,
+            stored_bytes,
+            extensions,
+            ..TenantInfo::default()
+        }
     }
 
     fn new(name: &str, token_hash: TokenHash, tenant: Tenant, extensions: Arc<Extensions>) -> Self {
@@ -249,7 +255,7 @@ impl Tenants {
     }
 
     fn url(&self, name: &str, token: Token) -> Url {
-        Url { name: name.to_owned(), token, address: self.address.to_string() }
+        Url { name: name.to_owned(), token, address: self.address.to_string(), is_tls: false }
     }
 }
 

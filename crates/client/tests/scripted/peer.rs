@@ -23,7 +23,10 @@ impl Listener {
     pub async fn new() -> Self {
         let socket = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = socket.local_addr().unwrap().to_string();
-        Self { socket, url: Url { name: "shop".into(), token: Token("secret".into()), address } }
+        Self {
+            socket,
+            url: Url { name: "shop".into(), token: Token("secret".into()), address, is_tls: false },
+        }
     }
 
     pub fn url_of(&self, name: &str) -> Url {
