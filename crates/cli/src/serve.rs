@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
-use tenon_server::{Config, Server};
+use tenon_server::{Bound, Config, TlsFiles};
 
 use crate::output;
 use crate::target::DEFAULT_DATA;
@@ -22,6 +22,22 @@ pub struct Serve {
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7411")]
     #[arg(value_parser = parse_address)]
     listen: SocketAddr,
+
+    /// Serve TLS with the certificate in this PEM file, and any that lead from it to a root
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+
+    /// The certificate's private key, as PEM
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+
+    /// Listen beyond loopback with no TLS, though the network then sees tokens and records
+    #[arg(long, conflicts_with = "tls_cert")]
+    allow_plaintext: bool,
+
+    /// The name that admin.url and default.url give the server [default: its address]
+    #[arg(long, value_name = "HOST[:PORT]")]
+    advertise: Option<String>,
 
     /// Workers to run [default: one a core]
     #[arg(long, value_name = "N")]
@@ -42,6 +58,14 @@ pub struct Serve {
     /// How much of the shared tier the local disk keeps [default: 16GiB]
     #[arg(long, value_name = "SIZE", value_parser = parse_size, requires = "shared_tier")]
     disk_cache: Option<u64>,
+
+    /// To measure what it gains: keep an idle worker from taking a busy one's requests
+    #[arg(long)]
+    no_stealing: bool,
+
+    /// To measure what it gains: hand connections to each worker in turn, whatever their tenant
+    #[arg(long)]
+    no_steering: bool,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -62,6 +86,12 @@ impl Serve {
 
         let mut config = Config::new(self.data);
         config.listen = self.listen;
+        config.tls = self
+            .tls_cert
+            .zip(self.tls_key)
+            .map(|(certificates, key)| TlsFiles { certificates, key });
+        (config.allow_plaintext, config.advertise) = (self.allow_plaintext, self.advertise);
+        (config.stealing, config.steering) = (!self.no_stealing, !self.no_steering);
         config.workers = self.workers;
         config.memory_bytes = self.memory;
         config.durability = match self.durability {
@@ -71,7 +101,7 @@ impl Serve {
         };
         config.shared_tier = self.shared_tier;
         config.disk_cache_bytes = self.disk_cache.unwrap_or(config.disk_cache_bytes);
-        let server = Server::start(config)?;
+        let server = Bound::new(config)?.start()?;
         if let Durability::Off = self.durability {
             tracing::warn!(
                 "durability is off: records stay in memory, and are lost when the server stops"

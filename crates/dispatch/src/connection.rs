@@ -1,20 +1,21 @@
 //! The part of a connection that all threads share: its socket, its unsent replies and its bounds.
 //!
 //! A client that does not read first fills the outbox, then its tasks stall, and then its frames
-//! are no longer read. So it holds a bounded amount of memory, and no record.
+//! are no longer read. So it holds a bounded amount of memory, which counts against its account.
 
 use std::collections::VecDeque;
 use std::io::{ErrorKind, Write};
 use std::mem;
-use std::net::TcpStream;
 use std::sync::Arc;
 
 use parking_lot::{Mutex, MutexGuard};
 use tenon_protocol::frame::{self, Kind, View};
 use tenon_protocol::{Error, RequestId, reply};
 
+use crate::claim::Claims;
+use crate::socket::Socket;
 use crate::station::{Letter, Station};
-use crate::{Next, Service, Task};
+use crate::{Account, Buffer, Next, Service, Task};
 
 /// With this much unsent, tasks stall and nothing more is read.
 const OUTBOX_BYTES: usize = 1 << 20;
@@ -23,21 +24,15 @@ const OUTBOX_BYTES: usize = 1 << 20;
 /// the connection is closed.
 const MOST_UNSENT_BYTES: usize = 256 << 20;
 
-/// Nothing more is read while this many frames are unanswered, or a few that are this large.
-const MOST_FRAMES: usize = 1024;
-const FEW_FRAMES: usize = 4;
-const FRAME_BYTES: usize = 2 << 20;
-
-/// How many tasks may be split off a connection's frames at a time, and the memory that they may
-/// have then.
-const MOST_SPAWNED: usize = 1024;
-const SPAWNED_BYTES: usize = 4 << 20;
+/// An account is told of a connection's buffers in steps of this size. Less than one is always
+/// allowed, so small requests pass whatever others hold.
+pub const STEP_BYTES: usize = 16 << 10;
 
 /// Unsent bytes up to this many are copied together, so that they leave in one write.
 const JOINED_BYTES: usize = 64 << 10;
 
 pub struct Connection<S: Service> {
-    pub stream: TcpStream,
+    pub socket: Socket,
     flow: Mutex<Flow<S>>,
 }
 
@@ -46,14 +41,16 @@ struct Flow<S: Service> {
     /// How much of the outbox's first buffer has been sent, and how much is left in all.
     sent_bytes: usize,
     unsent_bytes: usize,
+    /// Whether the socket has taken anything since this was last asked.
+    has_sent: bool,
     stalled: Vec<Task<S>>,
-    frames: usize,
-    frame_bytes: usize,
-    spawned: usize,
-    spawned_bytes: usize,
-    /// Replies that wait to be durable.
-    held_bytes: usize,
+    claims: Claims,
+    account: Arc<S::Account>,
+    /// What the account has been told of the requests and of the replies.
+    told_bytes: [usize; 2],
     phase: Phase,
+    /// Why it is draining, to be sent after all else.
+    reason: Option<Error>,
     /// The worker that reads the connection, and its number there.
     reader: Option<(Arc<Station<S>>, usize)>,
     /// Whether that worker wants a letter when a claim ends.
@@ -62,7 +59,27 @@ struct Flow<S: Service> {
 
 impl<S: Service> Flow<S> {
     fn is_backed_up(&self) -> bool {
-        self.unsent_bytes + self.held_bytes >= OUTBOX_BYTES
+        self.unsent_bytes + self.claims.held_bytes >= OUTBOX_BYTES
+    }
+
+    fn tell_account(&mut self) {
+        self.tell([self.claims.frame_bytes, self.unsent_bytes + self.claims.held_bytes]);
+    }
+
+    fn tell(&mut self, bytes: [usize; 2]) {
+        for (buffer, bytes) in [Buffer::Requests, Buffer::Replies].into_iter().zip(bytes) {
+            let bytes = bytes / STEP_BYTES * STEP_BYTES;
+            let told = mem::replace(&mut self.told_bytes[buffer as usize], bytes);
+            if told != bytes {
+                self.account.add_buffered(buffer, bytes as i64 - told as i64);
+            }
+        }
+    }
+}
+
+impl<S: Service> Drop for Flow<S> {
+    fn drop(&mut self) {
+        self.tell([0; 2]);
     }
 }
 
@@ -79,37 +96,55 @@ enum Phase {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Duty {
     Read,
+    /// The same, but its account has too many frames, so not much.
+    ReadLittle,
+    /// Ask again soon: its account has too many frames.
+    Retry,
     /// Nothing, until an event or a letter.
     Pause,
     Close,
 }
 
 impl<S: Service> Connection<S> {
-    pub fn new(stream: TcpStream) -> Arc<Self> {
+    pub fn new(socket: Socket, account: Arc<S::Account>) -> Arc<Self> {
         let flow = Flow {
             outbox: VecDeque::new(),
             sent_bytes: 0,
             unsent_bytes: 0,
+            has_sent: false,
             stalled: Vec::new(),
-            frames: 0,
-            frame_bytes: 0,
-            spawned: 0,
-            spawned_bytes: 0,
-            held_bytes: 0,
+            claims: Claims::default(),
+            account,
+            told_bytes: [0; 2],
             phase: Phase::Open,
+            reason: None,
             reader: None,
             is_watched: false,
         };
-        Arc::new(Self { stream, flow: Mutex::new(flow) })
+        Arc::new(Self { socket, flow: Mutex::new(flow) })
     }
 
     pub fn set_reader(&self, station: &Arc<Station<S>>, number: usize) {
         self.flow.lock().reader = Some((station.clone(), number));
     }
 
+    pub fn set_account(&self, account: Arc<S::Account>) {
+        let mut flow = self.flow.lock();
+        flow.tell([0; 2]);
+        flow.account = account;
+        flow.tell_account();
+    }
+
     /// Sends what it can of the outbox, moves tasks that may go on to `resumed`, and says what next.
     pub fn attend(&self, resumed: &mut Vec<Task<S>>) -> Duty {
         let mut flow = self.flow.lock();
+        if flow.claims.is_empty()
+            && let Some(reason) = flow.reason.take()
+        {
+            let farewell = frame_of(|out| reply::encode_error(out, RequestId::CONNECTION, &reason));
+            flow.unsent_bytes += farewell.len();
+            flow.outbox.push_back(farewell);
+        }
         while let Some(first) = flow.outbox.pop_front() {
             let start = flow.sent_bytes;
             let written = self.write(&first[start..], &mut flow);
@@ -120,54 +155,74 @@ impl<S: Service> Connection<S> {
                 break;
             }
         }
+        let is_flushed =
+            !matches!((&self.socket).flush(), Err(cause) if cause.kind() == ErrorKind::WouldBlock);
+        flow.tell_account();
         let is_backed_up = flow.is_backed_up();
         if !is_backed_up {
             resumed.append(&mut flow.stalled);
         }
-        let is_busy = flow.frames >= MOST_FRAMES
-            || (flow.frames >= FEW_FRAMES && flow.frame_bytes >= FRAME_BYTES);
         let duty = match flow.phase {
-            Phase::Open if !is_backed_up && !is_busy => Duty::Read,
-            Phase::Broken => Duty::Close,
-            Phase::Draining
-                if flow.frames + flow.spawned + flow.held_bytes + flow.unsent_bytes == 0 =>
-            {
-                Duty::Close
+            Phase::Open if is_backed_up || flow.claims.has_enough_frames() => Duty::Pause,
+            Phase::Open if flow.account.has_room(Buffer::Requests, 0) => Duty::Read,
+            Phase::Open if flow.claims.frame_bytes < STEP_BYTES => Duty::ReadLittle,
+            Phase::Open => Duty::Retry,
+            Phase::Draining if !flow.claims.is_empty() || flow.unsent_bytes > 0 || !is_flushed => {
+                Duty::Pause
             }
-            Phase::Open | Phase::Draining => Duty::Pause,
+            Phase::Draining | Phase::Broken => Duty::Close,
         };
         flow.is_watched = duty == Duty::Pause;
         duty
     }
 
-    /// Gives the task back if it should run. Otherwise it is kept for later, or its client is gone.
-    pub fn admit(&self, task: Task<S>) -> Option<Task<S>> {
+    /// Gives the task back if it should run, with whether the account has room for more replies.
+    /// Otherwise it is kept for later, or its client is gone.
+    pub fn admit(&self, task: Task<S>) -> Option<(Task<S>, bool)> {
         let mut flow = self.flow.lock();
         if flow.phase == Phase::Broken {
             drop(flow);
             return None;
         }
-        if matches!(task.next, Next::Continue | Next::Resume) && flow.is_backed_up() {
+        if matches!(task.next, Next::Continue | Next::Resume | Next::Aside) && flow.is_backed_up() {
             flow.stalled.push(task);
             flow.is_watched = true;
             return None;
         }
-        Some(task)
+        Some((task, flow.account.has_room(Buffer::Replies, 0)))
+    }
+
+    /// Whether it has had replies to send since this was last asked, and its client has taken none.
+    /// If so, `release` is shown each task that waits for the client.
+    pub fn is_stuck(&self, release: impl FnMut(&mut Task<S>)) -> bool {
+        let mut flow = self.flow.lock();
+        let is_stuck = !mem::take(&mut flow.has_sent) && flow.unsent_bytes > 0;
+        if is_stuck {
+            flow.stalled.iter_mut().for_each(release);
+        }
+        is_stuck
+    }
+
+    pub fn is_broken(&self) -> bool {
+        self.flow.lock().phase == Phase::Broken
     }
 
     /// Sends whole frames now or later, and leaves `frames` empty.
     pub fn send(&self, frames: &mut Vec<u8>) {
         let mut flow = self.flow.lock();
-        if flow.unsent_bytes >= MOST_UNSENT_BYTES {
-            flow.phase = Phase::Broken;
-        }
         let was_empty = flow.outbox.is_empty();
         let written = if was_empty { self.write(frames, &mut flow) } else { 0 };
         let rest = &frames[written..];
+        if flow.unsent_bytes >= MOST_UNSENT_BYTES
+            || (rest.len() >= OUTBOX_BYTES && flow.account.are_replies_overrun())
+        {
+            flow.phase = Phase::Broken;
+        }
         if flow.phase == Phase::Broken {
             Self::notify(flow);
         } else if !rest.is_empty() {
             flow.unsent_bytes += rest.len();
+            flow.tell_account();
             match flow.outbox.back_mut() {
                 Some(last) if last.len() + rest.len() <= JOINED_BYTES => {
                     last.extend_from_slice(rest)
@@ -182,50 +237,56 @@ impl<S: Service> Connection<S> {
         frames.clear();
     }
 
-    /// Reads no more. With a `reason`, the client is told it.
+    /// Sends the replies that `encode` appends.
+    pub fn answer(&self, encode: impl FnOnce(&mut Vec<u8>)) {
+        self.send(&mut frame_of(encode));
+    }
+
+    /// Reads no more. With a `reason`, the client is told it after its last reply.
     pub fn drain(&self, reason: Option<&Error>) {
-        if let Some(reason) = reason {
-            tracing::debug!(%reason, "closing a connection");
-            self.answer(|replies| reply::encode_error(replies, RequestId::CONNECTION, reason));
-        }
+        reason.inspect(|reason| tracing::debug!(%reason, "closing a connection"));
         let mut flow = self.flow.lock();
-        if flow.phase == Phase::Open {
+        if flow.phase != Phase::Broken {
             flow.phase = Phase::Draining;
+            flow.reason = flow.reason.take().or_else(|| reason.cloned());
             Self::notify(flow);
         }
     }
 
-    /// Drops all that waits to be sent or run. The socket closes with the last claim.
+    /// Drops all that waits to be sent or run. The descriptor closes with the last claim.
     pub fn close(&self) {
         let mut flow = self.flow.lock();
         (flow.phase, flow.reader) = (Phase::Broken, None);
         (flow.outbox, flow.sent_bytes, flow.unsent_bytes) = (VecDeque::new(), 0, 0);
+        flow.tell_account();
         let stalled = mem::take(&mut flow.stalled);
         drop(flow);
         drop(stalled);
+        self.socket.shut();
     }
 
-    pub fn claim_frame(self: &Arc<Self>, bytes: usize) -> Claim<S> {
+    pub fn add_claim<T>(&self, count: impl FnOnce(&mut Claims) -> T) -> T {
         let mut flow = self.flow.lock();
-        flow.frames += 1;
-        flow.frame_bytes += bytes;
-        Claim { connection: self.clone(), subject: Subject::Frame(bytes) }
+        let result = count(&mut flow.claims);
+        flow.tell_account();
+        result
     }
 
-    fn answer(&self, encode: impl FnOnce(&mut Vec<u8>)) {
-        let mut out = Vec::new();
-        let open = frame::begin(&mut out, Kind::Replies, View::SINGLE);
-        encode(&mut out);
-        open.finish(&mut out);
-        self.send(&mut out);
+    pub fn end_claim(&self, count: impl FnOnce(&mut Claims)) {
+        let mut flow = self.flow.lock();
+        count(&mut flow.claims);
+        flow.tell_account();
+        if flow.is_watched {
+            Self::notify(flow);
+        }
     }
 
     /// Writes until the socket is full, which arms the event that says when it no longer is.
     fn write(&self, bytes: &[u8], flow: &mut Flow<S>) -> usize {
         let mut written = 0;
         while written < bytes.len() && flow.phase != Phase::Broken {
-            match (&self.stream).write(&bytes[written..]) {
-                Ok(count) => written += count,
+            match (&self.socket).write(&bytes[written..]) {
+                Ok(count) => (written, flow.has_sent) = (written + count, true),
                 Err(cause) if cause.kind() == ErrorKind::Interrupted => {}
                 Err(cause) if cause.kind() == ErrorKind::WouldBlock => break,
                 Err(_) => flow.phase = Phase::Broken,
@@ -244,67 +305,10 @@ impl<S: Service> Connection<S> {
     }
 }
 
-/// Unanswered work of a connection. It counts against the connection's bounds, and keeps a
-/// half-closed connection open, until it is dropped.
-pub struct Claim<S: Service> {
-    pub(crate) connection: Arc<Connection<S>>,
-    subject: Subject,
-}
-
-#[derive(Clone, Copy)]
-enum Subject {
-    /// A frame of this many bytes.
-    Frame(usize),
-    /// A task that was split off one, with this much memory.
-    Spawned(usize),
-    /// This many bytes of replies.
-    Held(usize),
-}
-
-impl<S: Service> Claim<S> {
-    /// Sends, from any thread, the replies that `encode` appends.
-    pub fn answer(&self, encode: impl FnOnce(&mut Vec<u8>)) {
-        self.connection.answer(encode);
-    }
-
-    /// Another claim for the same frame, to answer it later from another thread.
-    #[must_use]
-    pub fn defer(&self) -> Self {
-        self.connection.claim_frame(if let Subject::Frame(bytes) = self.subject {
-            bytes
-        } else {
-            0
-        })
-    }
-
-    pub(crate) fn for_held(&self, bytes: usize) -> Self {
-        self.connection.flow.lock().held_bytes += bytes;
-        Self { connection: self.connection.clone(), subject: Subject::Held(bytes) }
-    }
-
-    pub(crate) fn for_spawned(&self, bytes: usize) -> Option<Self> {
-        let mut flow = self.connection.flow.lock();
-        (flow.spawned < MOST_SPAWNED && flow.spawned_bytes < SPAWNED_BYTES).then(|| {
-            (flow.spawned, flow.spawned_bytes) = (flow.spawned + 1, flow.spawned_bytes + bytes);
-            Self { connection: self.connection.clone(), subject: Subject::Spawned(bytes) }
-        })
-    }
-}
-
-impl<S: Service> Drop for Claim<S> {
-    fn drop(&mut self) {
-        let mut flow = self.connection.flow.lock();
-        match self.subject {
-            Subject::Frame(bytes) => {
-                (flow.frames, flow.frame_bytes) = (flow.frames - 1, flow.frame_bytes - bytes)
-            }
-            Subject::Spawned(bytes) => {
-                (flow.spawned, flow.spawned_bytes) = (flow.spawned - 1, flow.spawned_bytes - bytes)
-            }
-            Subject::Held(bytes) => flow.held_bytes -= bytes,
-        }
-        if flow.is_watched {
-            Connection::notify(flow);
-        }
-    }
+fn frame_of(encode: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {
+    let mut out = Vec::new();
+    let open = frame::begin(&mut out, Kind::Replies, View::SINGLE);
+    encode(&mut out);
+    open.finish(&mut out);
+    out
 }

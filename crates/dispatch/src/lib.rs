@@ -5,17 +5,23 @@
 //! run its tasks and write its replies.
 #![forbid(unsafe_code)]
 
+mod account;
+mod claim;
 mod connection;
 mod fair_queue;
 mod held;
 mod inbound;
+mod patience;
 mod pool;
+mod reader;
 mod replies;
 mod service;
+mod socket;
 mod station;
 mod worker;
 
-pub use connection::Claim;
-pub use pool::{Pool, Stats};
-pub use service::{Account, Intake, Next, Service, Slice, Task};
+pub use account::{Account, Buffer};
+pub use claim::Claim;
+pub use pool::{Pool, Settings, Stats};
+pub use service::{Intake, Next, Service, Slice, Task};
 pub use station::WorkerStats;

@@ -8,11 +8,13 @@ use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
 use mio::unix::SourceFd;
 use mio::{Interest, Poll};
 
+use crate::reader::Reader;
 use crate::station::{Counters, Letter, Station};
 use crate::worker::{LISTENER, Worker};
 use crate::{Service, WorkerStats};
@@ -32,13 +34,26 @@ impl Stats {
         let read = |it: &Counters| WorkerStats {
             slices: it.slices.load(Relaxed),
             stolen: it.stolen.load(Relaxed),
+            busy: Duration::from_nanos(it.busy_ns.load(Relaxed)),
         };
         self.0.iter().map(move |counters| read(counters))
     }
 }
 
+/// How a pool serves.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// If given, every connection speaks TLS.
+    pub tls: Option<Arc<rustls::ServerConfig>>,
+    /// Whether an idle worker takes tasks from a busy one.
+    pub steals: bool,
+    /// Whether a connection goes to its account's home worker, and not to each worker in turn.
+    pub steers: bool,
+}
+
 /// What the workers share.
 pub struct Crew<S: Service> {
+    pub settings: Settings,
     pub service: S,
     pub stations: Box<[Arc<Station<S>>]>,
     pub counters: Arc<[CachePadded<Counters>]>,
@@ -53,7 +68,12 @@ pub struct Pool<S: Service> {
 
 impl<S: Service> Pool<S> {
     /// Serves `listener` with as many workers as `stats` is for, on the cores that this thread may use.
-    pub fn start(service: S, listener: TcpListener, stats: &Stats) -> io::Result<Self> {
+    pub fn start(
+        service: S,
+        listener: TcpListener,
+        settings: Settings,
+        stats: &Stats,
+    ) -> io::Result<Self> {
         let polls = stats.0.iter().map(|_| Poll::new()).collect::<io::Result<Vec<_>>>()?;
         let stations =
             polls.iter().map(|poll| Station::new(poll.registry())).collect::<io::Result<_>>()?;
@@ -64,18 +84,19 @@ impl<S: Service> Pool<S> {
             Interest::READABLE,
         )?;
 
-        let crew = Arc::new(Crew { service, stations, counters: stats.0.clone() });
+        let crew = Arc::new(Crew { settings, service, stations, counters: stats.0.clone() });
         let mut pool = Self { crew, threads: Vec::new() };
         let mut listener = Some(listener);
         let mut cores = core_affinity::get_core_ids().unwrap_or_default().into_iter().cycle();
         for (number, poll) in polls.into_iter().enumerate() {
-            let (crew, listener, core) = (pool.crew.clone(), listener.take(), cores.next());
+            let (crew, core) = (pool.crew.clone(), cores.next());
+            let reader = Reader::new(number, &crew, poll.registry().try_clone()?, listener.take());
             let work = move || {
                 if !core.is_some_and(core_affinity::set_for_current) {
                     tracing::warn!(worker = number, "cannot pin a worker to a core");
                 }
                 // A panic here is a broken invariant, and may have left a lock held.
-                let run = AssertUnwindSafe(|| Worker::new(number, crew, poll, listener).run());
+                let run = AssertUnwindSafe(|| Worker::new(number, crew, poll, reader).run());
                 panic::catch_unwind(run).unwrap_or_else(|_| std::process::abort());
             };
             pool.threads.push(thread::Builder::new().name(format!("worker-{number}")).spawn(work)?);

@@ -1,23 +1,24 @@
 //! What a worker asks of the server that it runs.
 
+use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::Instant;
 
 use tenon_protocol::Error;
 use tenon_protocol::frame::Header;
 
-use crate::Claim;
+use crate::connection::Connection;
+use crate::fair_queue::Line;
 use crate::held::Withheld;
+use crate::{Account, Claim};
 
 /// A slice ends when it has made this many bytes of replies, so that they are sent as it goes.
 pub(crate) const SLICE_REPLY_BYTES: usize = 256 << 10;
 
-/// Whose CPU time a task uses: a tenant's. Accounts share a worker equally.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Account(pub u32);
-
 /// Gives frames their meaning. Its methods run on workers, and must not block.
 pub trait Service: Send + Sync + Sized + 'static {
+    /// Who pays for a task or a connection.
+    type Account: Account;
     /// A connection's state, which only the worker that reads it sees.
     type Peer: Default + Send;
     /// Something to run in slices, on any worker.
@@ -25,8 +26,18 @@ pub trait Service: Send + Sync + Sized + 'static {
     /// A worker's own state.
     type Local;
 
-    /// Makes the state of worker number `worker`, on its thread.
-    fn local(&self, worker: usize) -> Self::Local;
+    /// Makes the state of worker number `worker`, on its thread. Waking `reviewer` has the worker
+    /// [`review`](Self::review) its connections now.
+    fn local(&self, worker: usize, reviewer: Waker) -> Self::Local;
+
+    /// The account of connections that have not [signed in](Intake::sign_in).
+    fn stranger(&self) -> &Arc<Self::Account>;
+
+    /// How many of those there may be now. The oldest makes way for a new one.
+    fn room_for_strangers(&self) -> usize;
+
+    /// An error closes the connection. It is asked once a second.
+    fn review(&self, peer: &Self::Peer) -> Result<(), Error>;
 
     /// The largest body that the peer's next frame may have.
     fn frame_limit_bytes(&self, peer: &Self::Peer) -> usize;
@@ -38,6 +49,12 @@ pub trait Service: Send + Sync + Sized + 'static {
         frame: (Header, Vec<u8>),
         intake: &mut Intake<Self>,
     ) -> Result<(), Error>;
+
+    /// Whether `work`, which needs [`Next::Continue`], may run now. If not, it is asked again soon.
+    fn may_begin(&self, work: &Self::Work, account: &Self::Account) -> bool;
+
+    /// Has `work` let go of all that it can, since its client has stopped reading.
+    fn release(&self, work: &mut Self::Work);
 
     /// Runs one slice of `work`. An error closes the connection.
     fn run(
@@ -67,6 +84,8 @@ pub enum Next {
     Continue,
     /// The same for a long request, which takes turns with its account's new ones.
     Resume,
+    /// The same for one that would not yield, which gets a tenth of its account's weight.
+    Aside,
     /// Another slice whatever its client does, since others may be waiting for it.
     Insist,
     /// The same, but only after [`Slice::waker`] has been woken.
@@ -76,32 +95,37 @@ pub enum Next {
 /// Work for a connection.
 pub struct Task<S: Service> {
     pub(crate) claim: Claim<S>,
-    pub(crate) account: Account,
+    pub(crate) account: Arc<S::Account>,
     pub(crate) work: S::Work,
     pub(crate) next: Next,
+    pub(crate) line: Line,
 }
 
 /// What a service may do with a frame.
 pub struct Intake<'a, S: Service> {
-    pub(crate) claim: Claim<S>,
-    pub(crate) queued: Option<(Account, S::Work)>,
-    pub(crate) home: &'a mut Option<Account>,
+    /// Where encoded replies go that are to be sent at once.
+    pub answers: &'a mut Vec<u8>,
+    pub(crate) connection: &'a Arc<Connection<S>>,
+    pub(crate) frame_bytes: usize,
+    pub(crate) tasks: &'a mut Vec<Task<S>>,
+    pub(crate) account: Option<Arc<S::Account>>,
 }
 
 impl<S: Service> Intake<'_, S> {
-    /// Makes the frame a task.
-    pub fn queue(&mut self, account: Account, work: S::Work) {
-        self.queued = Some((account, work));
+    /// Makes the frame a task, which holds `more_bytes` besides.
+    pub fn queue(&mut self, account: Arc<S::Account>, work: S::Work, more_bytes: usize) {
+        let claim = Claim::for_frame(self.connection, self.frame_bytes + more_bytes);
+        self.tasks.push(Task { claim, account, work, next: Next::Continue, line: Line::Front });
     }
 
-    /// Hands the connection over to this account's home worker.
-    pub fn steer(&mut self, account: Account) {
-        *self.home = Some(account);
+    /// Makes the connection this account's, and hands it over to that one's home worker.
+    pub fn sign_in(&mut self, account: Arc<S::Account>) {
+        self.account = Some(account);
     }
 
-    /// The frame's claim, to answer it at once.
-    pub fn claim(&self) -> &Claim<S> {
-        &self.claim
+    /// A claim for the frame, to answer it later from another thread.
+    pub fn defer(&self) -> Claim<S> {
+        Claim::for_frame(self.connection, self.frame_bytes)
     }
 }
 
@@ -115,6 +139,8 @@ pub struct Slice<'a, S: Service> {
     pub(crate) deadline: Instant,
     pub(crate) withheld: &'a mut Withheld,
     pub(crate) spawned: &'a mut Vec<Task<S>>,
+    /// Whether a part of the task would not yield.
+    pub(crate) has_overrun: bool,
 }
 
 impl<S: Service> Slice<'_, S> {
@@ -143,8 +169,10 @@ impl<S: Service> Slice<'_, S> {
     }
 
     /// Queues a task that [`reserve_task`](Self::reserve_task) has made room for.
-    pub fn spawn(&mut self, claim: Claim<S>, account: Account, work: S::Work, insists: bool) {
-        let next = if insists { Next::Insist } else { Next::Resume };
-        self.spawned.push(Task { claim, account, work, next });
+    pub fn spawn(&mut self, claim: Claim<S>, account: Arc<S::Account>, work: S::Work, next: Next) {
+        self.has_overrun |= next == Next::Aside;
+        // If it waits, it asks again as a task of its own, to be woken as that.
+        let next = if next == Next::Wait { Next::Insist } else { next };
+        self.spawned.push(Task { claim, account, work, next, line: Line::Back });
     }
 }

@@ -11,17 +11,25 @@ use crossbeam_queue::SegQueue;
 use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
 
-use crate::fair_queue::{FairQueue, Line};
+use crate::fair_queue::{FairQueue, Party};
 use crate::inbound::Inbound;
 use crate::{Account, Next, Service, Task};
 
 /// The event that says that a station has letters.
 pub const LETTERS: mio::Token = mio::Token(usize::MAX);
 
+/// How many times as much an account's time counts when it is penalized, or its task set aside.
+const PENALTY: u64 = 10;
+
+/// An account that is this far ahead of the others is not read while they have tasks. Reading while
+/// they have none costs them nothing, so it never puts the account much further ahead than that.
+const DEBT: Duration = Duration::from_millis(2);
+const MOST_DEBT: Duration = Duration::from_millis(20);
+
 /// There are at most a few for each connection and each waiting task.
 pub enum Letter<S: Service> {
     /// Read this connection from now on.
-    Adopt(Inbound<S>),
+    Adopt(Box<Inbound<S>>),
     /// Something has changed for the connection with this number.
     Attend(usize),
     /// The task that waits under this number may be able to go on.
@@ -36,12 +44,35 @@ pub struct WorkerStats {
     pub slices: u64,
     /// The tasks that it took from other workers.
     pub stolen: u64,
+    /// The time that it has spent reading and running.
+    pub busy: Duration,
 }
 
 #[derive(Default)]
 pub struct Counters {
     pub slices: AtomicU64,
     pub stolen: AtomicU64,
+    pub busy_ns: AtomicU64,
+}
+
+impl Counters {
+    /// Only for the worker itself.
+    pub fn add_busy(&self, time: Duration) {
+        self.busy_ns.store(self.busy_ns.load(Relaxed) + time.as_nanos() as u64, Relaxed);
+    }
+}
+
+/// What a stretch of a worker's time costs whom.
+pub struct Charge(Party, Duration);
+
+impl Charge {
+    /// `is_aside` names the account's party, and `is_slighted` gives it a tenth of its weight.
+    pub fn new(account: &impl Account, time: Duration, is_aside: bool, is_slighted: bool) -> Self {
+        account.charge(time);
+        let factor = if is_aside || is_slighted || account.is_penalized() { PENALTY } else { 1 };
+        let cost_ns = time.as_nanos() as u64 * factor / u64::from(account.weight());
+        Self(Party { account: account.id(), is_aside }, Duration::from_nanos(cost_ns))
+    }
 }
 
 pub struct Station<S: Service> {
@@ -84,19 +115,19 @@ impl<S: Service> Station<S> {
     /// Charges the last slice, queues `tasks` and takes the next, all under one lock.
     pub fn exchange(
         &self,
-        charge: Option<(Account, Duration)>,
+        charge: Option<Charge>,
         tasks: &mut Vec<Task<S>>,
         take: bool,
     ) -> (Option<Task<S>>, usize) {
         let mut queue = self.queue.lock();
-        if let Some((account, time)) = charge {
-            queue.charge(account, time);
+        if let Some(Charge(party, time)) = charge {
+            queue.charge(party, time);
         }
         for task in tasks.drain(..) {
-            let line = if task.next == Next::Continue { Line::New } else { Line::Resumed };
-            queue.push(task.account, line, task);
+            let party = Party { account: task.account.id(), is_aside: task.next == Next::Aside };
+            queue.push(party, task.line, task);
         }
-        let task = if take { queue.pop() } else { None };
+        let task = if take { Self::pop(&mut queue) } else { None };
         // With none taken, the worker will be back for one itself.
         let surplus = queue.len().saturating_sub(usize::from(!take));
         if self.surplus.load(Relaxed) != surplus {
@@ -111,7 +142,26 @@ impl<S: Service> Station<S> {
         }
         let mut queue = self.queue.try_lock()?;
         self.surplus.store(self.surplus.load(Relaxed).checked_sub(1)?, Relaxed);
-        queue.pop()
+        Self::pop(&mut queue)
+    }
+
+    /// Charges for reading a connection, and returns whether the account [is in debt](Self::is_in_debt).
+    pub fn charge_reading(&self, account: &S::Account, time: Duration) -> bool {
+        let Charge(party, time) = Charge::new(account, time, false, false);
+        let mut queue = self.queue.lock();
+        let lead = queue.lead(party);
+        queue.charge(party, time.min(MOST_DEBT.saturating_sub(lead)));
+        queue.len() > 0 && lead + time > DEBT
+    }
+
+    /// Whether the account has had more than its share, and others are waiting.
+    pub fn is_in_debt(&self, account: u32) -> bool {
+        let queue = self.queue.lock();
+        queue.len() > 0 && queue.lead(Party { account, is_aside: false }) > DEBT
+    }
+
+    fn pop(queue: &mut FairQueue<Task<S>>) -> Option<Task<S>> {
+        queue.pop().map(|(task, line)| Task { line, ..task })
     }
 
     pub fn set_asleep(&self, is_asleep: bool) {
@@ -130,11 +180,7 @@ impl<S: Service> Station<S> {
     /// Drops what is left when the workers have stopped. It may refer back to this station.
     pub fn clear(&self) {
         drop(std::mem::take(&mut *self.queue.lock()));
-        while let Some(letter) = self.letters.pop() {
-            if let Letter::Adopt(inbound) = letter {
-                inbound.connection.close();
-            }
-        }
+        while self.letters.pop().is_some() {}
     }
 
     fn ring(&self) {

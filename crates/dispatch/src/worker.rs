@@ -1,25 +1,20 @@
 //! A worker's loop: receive, run, send. It spins briefly when work runs out, then sleeps.
 
-use std::collections::VecDeque;
 use std::io::ErrorKind;
-use std::net::TcpListener;
-use std::os::fd::AsRawFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use hashbrown::HashMap;
-use mio::unix::SourceFd;
-use mio::{Events, Interest, Poll, Token};
-use slab::Slab;
+use mio::{Events, Poll, Token};
 
-use crate::connection::{Connection, Duty};
+use crate::fair_queue::Line;
 use crate::held::Held;
-use crate::inbound::Inbound;
 use crate::pool::Crew;
+use crate::reader::Reader;
 use crate::replies::Replies;
-use crate::station::{LETTERS, Letter, Station, Unpark};
+use crate::station::{Charge, LETTERS, Letter, Station, Unpark};
 use crate::{Next, Service, Slice, Task};
 
 pub const LISTENER: Token = Token(usize::MAX - 1);
@@ -34,13 +29,16 @@ const SPIN: Duration = Duration::from_micros(100);
 const DRAIN: Duration = Duration::from_secs(5);
 const DRAIN_POLL: Duration = Duration::from_millis(10);
 
-/// The number under which held replies wait. Tasks wait under those after it.
+/// The numbers under which held replies and reviews wait. Tasks wait under those after them.
 const HELD: u64 = 0;
+const REVIEW: u64 = 1;
 
-const TIDY_INTERVAL: Duration = Duration::from_secs(1);
+const SECOND: Duration = Duration::from_secs(1);
 
-/// The most that one read takes, but for the body of a large frame.
-const SCRATCH_BYTES: usize = 128 << 10;
+/// What waits for its account is tried again after this long, and longer for each thing that waits,
+/// so that trying never takes much of the worker.
+const RETRY: Duration = Duration::from_micros(500);
+const RETRY_EACH: Duration = Duration::from_micros(5);
 
 pub struct Worker<S: Service> {
     number: usize,
@@ -50,43 +48,35 @@ pub struct Worker<S: Service> {
     waker: (Waker, u64),
     local: S::Local,
     poll: Poll,
-    /// Only the first worker has it. That one also does the housekeeping.
-    listener: Option<TcpListener>,
-    connections: Slab<Inbound<S>>,
-    /// The connections that have something to read or send.
-    listed: VecDeque<usize>,
+    reader: Reader<S>,
     /// Tasks on their way to the station's queue.
     runnable: Vec<Task<S>>,
     waiting: HashMap<u64, Task<S>>,
     replies: Replies<S>,
-    scratch: Box<[u8]>,
+    /// Tasks whose account has no room for more, and when they and the connections like them are next tried.
+    deferred: Vec<Task<S>>,
+    retry_at: Option<Instant>,
     held: Held<S>,
     stop_at: Option<Instant>,
 }
 
 impl<S: Service> Worker<S> {
-    pub fn new(
-        number: usize,
-        crew: Arc<Crew<S>>,
-        poll: Poll,
-        listener: Option<TcpListener>,
-    ) -> Self {
+    pub fn new(number: usize, crew: Arc<Crew<S>>, poll: Poll, reader: Reader<S>) -> Self {
         let station = crew.stations[number].clone();
         Self {
             number,
-            waker: waker_for(&station, HELD + 1),
+            waker: waker_for(&station, REVIEW + 1),
             held: Held::new(waker_for(&station, HELD).0),
+            local: crew.service.local(number, waker_for(&station, REVIEW).0),
             station,
-            local: crew.service.local(number),
             crew,
             poll,
-            listener,
-            connections: Slab::new(),
-            listed: VecDeque::new(),
+            reader,
             runnable: Vec::new(),
             waiting: HashMap::new(),
             replies: Replies::new(),
-            scratch: vec![0; SCRATCH_BYTES].into(),
+            deferred: Vec::new(),
+            retry_at: None,
             stop_at: None,
         }
     }
@@ -94,7 +84,8 @@ impl<S: Service> Worker<S> {
     pub fn run(mut self) {
         let mut events = Events::with_capacity(1024);
         let (mut now, mut last_work) = (Instant::now(), Instant::now());
-        let mut tidy_at = self.listener.as_ref().map(|_| now + TIDY_INTERVAL);
+        // The first worker also does the housekeeping.
+        let (mut second_ends, mut is_tidying) = (now + SECOND, false);
         let mut has_worked = false;
         while self.stop_at.is_none_or(|at| now < at && !self.is_drained()) {
             // While the disk is awaited, the threads that serve it may need this very core. Only for a
@@ -105,10 +96,11 @@ impl<S: Service> Worker<S> {
             }
             let stop_poll = self.stop_at.map(|_| now + DRAIN_POLL);
             let timeout = match has_worked
+                || is_tidying
                 || (awaited <= 1 && now - last_work < SPIN * (1 + awaited as u32))
             {
                 true => Some(Duration::ZERO),
-                false => [tidy_at, stop_poll, self.held.due_at]
+                false => [Some(second_ends), self.retry_at, stop_poll, self.held.due_at]
                     .into_iter()
                     .flatten()
                     .min()
@@ -116,25 +108,40 @@ impl<S: Service> Worker<S> {
             };
             self.wait(&mut events, timeout);
             self.held.release(&self.crew.service, &mut self.replies, false);
-            has_worked = self.receive() | self.run_tasks();
+            has_worked = self.reader.receive(&mut self.runnable) | self.run_tasks();
             self.held.release(&self.crew.service, &mut self.replies, !has_worked);
             now = Instant::now();
             if has_worked || !events.is_empty() {
                 last_work = now;
             }
-            if tidy_at.is_some_and(|at| at <= now) && !self.crew.service.tidy(&mut self.local) {
-                tidy_at = Some(now + TIDY_INTERVAL);
-                // In case accepting stopped for lack of descriptors.
-                self.accept();
+            has_worked |= self.retry(now);
+            if second_ends <= now {
+                self.reader.pass_second();
+                (second_ends, is_tidying, has_worked) = (now + SECOND, self.number == 0, true);
             }
+            is_tidying = is_tidying && self.crew.service.tidy(&mut self.local);
         }
-        self.connections.drain().for_each(|inbound| inbound.connection.close());
+    }
+
+    /// Returns whether anything was tried again.
+    fn retry(&mut self, now: Instant) -> bool {
+        let count = self.deferred.len() + self.reader.throttled();
+        if count > 0 {
+            self.retry_at.get_or_insert(now + RETRY + RETRY_EACH * count as u32);
+        }
+        let is_due = self.retry_at.take_if(|at| *at <= now).is_some();
+        if is_due {
+            self.reader.retry();
+            self.runnable.append(&mut self.deferred);
+        }
+        is_due
     }
 
     fn is_drained(&mut self) -> bool {
         let (_, queued) = self.station.exchange(None, &mut self.runnable, false);
         queued == 0
-            && self.connections.is_empty()
+            && self.reader.is_empty()
+            && self.deferred.is_empty()
             && self.waiting.is_empty()
             && self.held.len() == 0
     }
@@ -152,135 +159,73 @@ impl<S: Service> Worker<S> {
         }
         for event in events.iter() {
             match event.token() {
-                LISTENER => self.accept(),
+                LISTENER => self.reader.is_acceptable = true,
                 LETTERS => self.read_letters(),
-                Token(number) => {
-                    if let Some(inbound) = self.list(number) {
-                        inbound.is_ending |= event.is_read_closed() || event.is_error();
-                        inbound.is_readable |= event.is_readable() || inbound.is_ending;
-                    }
-                }
+                Token(number) => self.reader.note_event(number, event),
             }
         }
-    }
-
-    fn accept(&mut self) {
-        while let Some(listener) = &self.listener {
-            let accepted = listener.accept().and_then(|(stream, _)| {
-                stream.set_nonblocking(true)?;
-                stream.set_nodelay(true)?;
-                Ok(stream)
-            });
-            match accepted {
-                Ok(stream) => self.adopt(Inbound::new(Connection::new(stream))),
-                Err(cause) if cause.kind() == ErrorKind::WouldBlock => return,
-                Err(cause) if cause.kind() == ErrorKind::ConnectionAborted => {}
-                Err(cause) => return tracing::warn!(%cause, "cannot accept a connection"),
-            }
-        }
-    }
-
-    fn adopt(&mut self, mut inbound: Inbound<S>) {
-        let number = self.connections.vacant_key();
-        let mut socket = SourceFd(&inbound.connection.stream.as_raw_fd());
-        let interest = Interest::READABLE | Interest::WRITABLE;
-        if let Err(cause) = self.poll.registry().register(&mut socket, Token(number), interest) {
-            inbound.connection.close();
-            return tracing::warn!(%cause, "cannot watch a connection");
-        }
-        inbound.connection.set_reader(&self.station, number);
-        if self.stop_at.is_some() {
-            inbound.connection.drain(None);
-        }
-        inbound.is_listed = false;
-        self.connections.insert(inbound);
-        self.list(number);
-    }
-
-    fn release(&mut self, number: usize) -> Inbound<S> {
-        let inbound = self.connections.remove(number);
-        let mut socket = SourceFd(&inbound.connection.stream.as_raw_fd());
-        self.poll.registry().deregister(&mut socket).expect("an adopted socket is registered");
-        inbound
     }
 
     fn read_letters(&mut self) {
+        let mut is_review_due = false;
         for letter in self.station.clone().letters() {
             match letter {
-                Letter::Adopt(inbound) => self.adopt(inbound),
-                Letter::Attend(number) => _ = self.list(number),
+                Letter::Adopt(inbound) => _ = self.reader.adopt(*inbound),
+                Letter::Attend(number) => _ = self.reader.list(number),
                 Letter::Unpark(HELD) => self.held.is_due = true,
+                Letter::Unpark(REVIEW) => is_review_due = true,
                 Letter::Unpark(number) => self.runnable.extend(self.waiting.remove(&number)),
                 Letter::Stop => {
-                    (self.stop_at, self.listener) = (Some(Instant::now() + DRAIN), None);
-                    self.connections.iter().for_each(|(_, inbound)| inbound.connection.drain(None));
+                    self.stop_at = Some(Instant::now() + DRAIN);
+                    self.reader.stop();
                 }
             }
         }
-    }
-
-    /// A late event or letter may name a connection that has gone, or another: attending is harmless.
-    fn list(&mut self, number: usize) -> Option<&mut Inbound<S>> {
-        let inbound = self.connections.get_mut(number)?;
-        if !std::mem::replace(&mut inbound.is_listed, true) {
-            self.listed.push_back(number);
+        if is_review_due {
+            self.reader.review();
         }
-        Some(inbound)
-    }
-
-    /// Gives each listed connection one read. Returns whether there was any.
-    fn receive(&mut self) -> bool {
-        let count = self.listed.len();
-        for _ in 0..count {
-            let number = self.listed.pop_front().expect("counted");
-            let inbound = &mut self.connections[number];
-            inbound.is_listed = false;
-            match inbound.connection.attend(&mut self.runnable) {
-                Duty::Read if inbound.is_readable => {
-                    inbound.receive(&self.crew.service, &mut self.scratch, &mut self.runnable);
-                    let home =
-                        inbound.home.take().map(|it| it.0 as usize % self.crew.stations.len());
-                    if let Some(home) = home.filter(|home| *home != self.number) {
-                        let inbound = self.release(number);
-                        self.crew.stations[home].post(Letter::Adopt(inbound));
-                    } else if inbound.is_readable {
-                        self.list(number);
-                    }
-                }
-                Duty::Read | Duty::Pause => {}
-                Duty::Close => self.release(number).connection.close(),
-            }
-        }
-        count > 0
     }
 
     /// Runs tasks, its own or else a neighbour's, for about a slice. Returns whether there was any.
     fn run_tasks(&mut self) -> bool {
         let (first, _) = self.station.exchange(None, &mut self.runnable, true);
         let Some(mut task) = first.or_else(|| self.steal()) else { return false };
-        let mut began = Instant::now();
-        let round_ends = began + SLICE;
+        let started = Instant::now();
+        let (mut began, mut has_run) = (started, false);
         let backlog = loop {
-            let account = task.account;
-            self.run_slice(task, began + SLICE);
+            let (account, is_aside) = (task.account.clone(), task.next == Next::Aside);
+            if is_aside {
+                self.replies.send();
+            }
+            let has_overrun = self.run_slice(task, began + SLICE);
+            has_run |= has_overrun.is_some();
             let now = Instant::now();
-            let charge = Some((account, now - began));
-            match self.station.exchange(charge, &mut self.runnable, now < round_ends) {
-                (Some(next), _) => (task, began) = (next, now),
+            let charge = Charge::new(&*account, now - began, is_aside, has_overrun == Some(true));
+            let goes_on = !is_aside && now - started < SLICE;
+            began = now;
+            match self.station.exchange(Some(charge), &mut self.runnable, goes_on) {
+                (Some(next), _) => task = next,
                 (None, backlog) => break backlog,
             }
         };
         self.replies.send();
+        self.crew.counters[self.number].add_busy(began - started);
         // Only a backlog that outlasts a round is worth another core's cold cache.
-        if backlog > 1 {
+        if backlog > 1 && has_run {
             self.neighbours().any(|station| station.rouse());
         }
-        true
+        has_run || backlog > 0
     }
 
-    fn run_slice(&mut self, task: Task<S>, deadline: Instant) {
+    /// Returns whether a part of the task would not yield, unless it could not run.
+    fn run_slice(&mut self, task: Task<S>, deadline: Instant) -> Option<bool> {
         let connection = task.claim.connection.clone();
-        let Some(mut task) = connection.admit(task) else { return };
+        let (mut task, has_room) = connection.admit(task)?;
+        let may_begin = || has_room && self.crew.service.may_begin(&task.work, &task.account);
+        if task.next == Next::Continue && !may_begin() {
+            self.deferred.push(task);
+            return None;
+        }
 
         let buffer = self.replies.buffer_for(&task.claim);
         let start = buffer.len();
@@ -291,27 +236,35 @@ impl<S: Service> Worker<S> {
             deadline,
             withheld: &mut self.held.current,
             spawned: &mut self.runnable,
+            has_overrun: false,
         };
         let outcome = self.crew.service.run(&mut self.local, &mut task.work, &mut slice);
+        let has_overrun = slice.has_overrun || outcome == Ok(Next::Aside);
         self.held.end_slice(&task.claim, buffer, start);
         let slices = &self.crew.counters[self.number].slices;
         slices.store(slices.load(Relaxed) + 1, Relaxed);
-        task.next = outcome.unwrap_or_else(|error| {
-            self.replies.send();
+        let next = outcome.unwrap_or_else(|error| {
             connection.drain(Some(&error));
             Next::Done
         });
-        if task.next == Next::Done {
-            return self.replies.end(task.claim);
-        }
+        task.line = match (std::mem::replace(&mut task.next, next), next) {
+            (_, Next::Done) => {
+                self.replies.end(task.claim);
+                return Some(has_overrun);
+            }
+            (Next::Aside, Next::Aside) => task.line,
+            (_, Next::Continue) => Line::Front,
+            _ => Line::Back,
+        };
         // Another worker may finish the task before this one has sent its replies so far.
         self.replies.end(task.claim.defer());
-        if task.next == Next::Wait {
+        if next == Next::Wait {
             self.waiting.insert(self.waker.1, task);
             self.waker = waker_for(&self.station, self.waker.1 + 1);
         } else {
             self.runnable.push(task);
         }
+        Some(has_overrun)
     }
 
     fn steal(&self) -> Option<Task<S>> {
@@ -320,10 +273,10 @@ impl<S: Service> Worker<S> {
         Some(task)
     }
 
-    /// The other workers, nearest first.
+    /// The workers that it shares tasks with, nearest first.
     fn neighbours(&self) -> impl Iterator<Item = &Arc<Station<S>>> {
         let (before, rest) = self.crew.stations.split_at(self.number);
-        rest[1..].iter().chain(before)
+        rest[1..].iter().chain(before).filter(|_| self.crew.settings.steals)
     }
 }
 

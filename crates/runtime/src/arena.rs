@@ -1,15 +1,18 @@
 //! The memory of one call. The host owns all of it, so it can take it back from a call in any state.
+//!
+//! Safe code cannot read what it has not written. Even so, no call is given another tenant's bytes.
 #![allow(unsafe_code)]
 
 use std::alloc::{self, Layout};
-use std::mem::MaybeUninit;
+
 use std::ptr::{self, NonNull};
 
 use hashbrown::HashMap;
 use tenon_sdk::abi::{HEAP_CLASSES, HEAP_UNIT_BYTES, Heap};
+use tenon_store::TenantId;
 
 /// The bump range that a call starts with. Most need no more.
-const FIRST_BYTES: usize = 4 << 10;
+pub const FIRST_BYTES: usize = 4 << 10;
 
 /// Later bump ranges double up to this size.
 const LARGEST_RANGE_BYTES: usize = 256 << 10;
@@ -23,7 +26,10 @@ const _: () = assert!(FIRST_BYTES >= HEAP_UNIT_BYTES << (HEAP_CLASSES - 1));
 struct First([u8; FIRST_BYTES]);
 
 pub struct Arena {
-    first: NonNull<MaybeUninit<First>>,
+    first: NonNull<First>,
+    /// Whose bytes the first range may hold, and how far.
+    owner: TenantId,
+    written_bytes: usize,
     /// Later bump ranges and large allocations.
     blocks: HashMap<*mut u8, Layout>,
     block_bytes: usize,
@@ -32,8 +38,15 @@ pub struct Arena {
 
 impl Default for Arena {
     fn default() -> Self {
-        let first = NonNull::from(Box::leak(Box::new_uninit()));
-        Self { first, blocks: HashMap::new(), block_bytes: 0, range_bytes: FIRST_BYTES }
+        let first = NonNull::from(Box::leak(Box::new(First([0; FIRST_BYTES]))));
+        Self {
+            first,
+            owner: TenantId::DEFAULT,
+            written_bytes: 0,
+            blocks: HashMap::new(),
+            block_bytes: 0,
+            range_bytes: FIRST_BYTES,
+        }
     }
 }
 
@@ -44,14 +57,32 @@ impl Arena {
         self.block_bytes
     }
 
-    /// Takes everything back, and returns the heap for the next attempt.
+    /// The heap of an attempt that has not begun.
     #[inline]
-    pub fn reset(&mut self) -> Heap {
+    pub fn empty_heap(&self) -> Heap {
+        let next = self.first.as_ptr().cast::<u8>();
+        Heap { next, end: next.wrapping_add(FIRST_BYTES), free: [ptr::null_mut(); HEAP_CLASSES] }
+    }
+
+    /// Readies it, while it is empty, for a call of `tenant`.
+    #[inline]
+    pub fn assign(&mut self, tenant: TenantId) {
+        if self.owner != tenant {
+            // SAFETY: no call is using the first range.
+            unsafe { self.first.cast::<u8>().write_bytes(0, self.written_bytes) };
+            (self.owner, self.written_bytes) = (tenant, 0);
+        }
+    }
+
+    /// Takes back all that `heap` has handed out, and empties it.
+    #[inline]
+    pub fn reset(&mut self, heap: &mut Heap) {
+        let written_bytes = heap.next.addr().wrapping_sub(self.first.addr().get());
+        self.written_bytes = self.written_bytes.max(written_bytes.min(FIRST_BYTES));
         if self.blocks.capacity() != 0 {
             self.free_blocks();
         }
-        let next = self.first.as_ptr().cast::<u8>();
-        Heap { next, end: next.wrapping_add(FIRST_BYTES), free: [ptr::null_mut(); HEAP_CLASSES] }
+        *heap = self.empty_heap();
     }
 
     /// Gives `heap` a new bump range, unless that takes more than `spare_bytes`.
@@ -84,8 +115,13 @@ impl Arena {
         let resized = unsafe {
             match (old, new) {
                 (None, None) => block,
-                (None, Some(new)) => NonNull::new(alloc::alloc(new))?.as_ptr(),
-                (Some(old), Some(_)) => NonNull::new(alloc::realloc(block, old, size))?.as_ptr(),
+                (None, Some(new)) => NonNull::new(alloc::alloc_zeroed(new))?.as_ptr(),
+                (Some(old), Some(_)) => {
+                    let resized = NonNull::new(alloc::realloc(block, old, size))?.as_ptr();
+                    let kept = old.size().min(size);
+                    resized.add(kept).write_bytes(0, size - kept);
+                    resized
+                }
                 (Some(old), None) => {
                     alloc::dealloc(block, old);
                     ptr::null_mut()
@@ -113,5 +149,40 @@ impl Drop for Arena {
         self.free_blocks();
         // SAFETY: it is the box that `default` leaked.
         drop(unsafe { Box::from_raw(self.first.as_ptr()) });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Fills the bytes with a secret, and returns whether they were all zero before.
+    fn was_clean(start: *mut u8, len: usize) -> bool {
+        // SAFETY: the tests pass what the arena has handed out.
+        let bytes = unsafe { std::slice::from_raw_parts_mut(start, len) };
+        let was_clean = bytes.iter().all(|byte| *byte == 0);
+        bytes.fill(0xAA);
+        was_clean
+    }
+
+    #[test]
+    fn no_memory_shows_what_another_tenant_left() {
+        let mut arena = Arena::default();
+        let mut heap = arena.empty_heap();
+        for round in 0..200 {
+            arena.assign(TenantId(round as u32 + 10));
+            let len = round * 20 + 16;
+            assert!(was_clean(heap.next, len));
+            heap.next = heap.next.wrapping_add(len);
+            if round % 3 == 0 {
+                arena.grow(&mut heap, usize::MAX).unwrap();
+                assert!(was_clean(heap.next, FIRST_BYTES));
+            }
+            let block = arena.resize(ptr::null_mut(), 3000, 8, usize::MAX).unwrap();
+            assert!(was_clean(block, 3000));
+            let block = arena.resize(block, 9000, 8, usize::MAX).unwrap();
+            assert!(was_clean(block.wrapping_add(3000), 6000));
+            arena.reset(&mut heap);
+        }
     }
 }

@@ -5,21 +5,21 @@ use std::mem;
 use std::sync::Arc;
 use std::task::Waker;
 
-use tenon_protocol::{Error, ErrorKind, List};
+use tenon_protocol::{Error, List};
 use tenon_store::Tenant;
 use tenon_store::engine::{Abort, Key, Turn};
 
 use crate::frame::{Exit, Frame};
 use crate::running::Scope;
-use crate::stack::Stack;
-use crate::{Function, store_error};
+use crate::thread::Thread;
+use crate::{Function, Pace, store_error};
 
 /// A call that conflicts this often in a row yields, as if its time slice were spent.
 const ATTEMPTS_PER_SLICE: usize = 4;
 
-/// Runs calls on one thread.
+/// Runs calls on the thread that made it.
 pub struct Runner {
-    stack: Stack,
+    thread: Thread,
     /// Serves every call that ends in its first slice, so those allocate nothing.
     frame: Frame,
 }
@@ -34,9 +34,21 @@ pub struct Call {
 }
 
 impl Call {
-    /// The memory of its reads and writes, with the cold records that it has asked for.
+    /// All the memory that it holds, with its stack if it is set aside.
     pub fn memory_bytes(&mut self) -> usize {
+        self.frame.memory_bytes()
+    }
+
+    /// The part of that which its reads and writes take, with the cold records that it has asked for.
+    pub fn transaction_bytes(&mut self) -> usize {
         self.frame.state().txn.memory_bytes()
+    }
+
+    /// Lets go of all that it has read and done. It starts over when it is resumed.
+    pub fn rewind(&mut self) {
+        self.frame.abandon();
+        let state = self.frame.state();
+        (state.txn, state.lines) = Default::default();
     }
 
     /// Whether it has conflicted so often that other transactions may be waiting for it.
@@ -52,6 +64,8 @@ pub enum Progress {
     Ended(Result<(), Error>),
     /// Its time slice is spent.
     Yielded(Call),
+    /// It ran on without yielding, until the watchdog stopped it. It deserves a low priority.
+    SetAside(Call),
     /// It cannot go on until the waker is woken.
     Waiting(Call),
 }
@@ -59,16 +73,14 @@ pub enum Progress {
 enum Step {
     Ended(Result<(), Error>),
     Yielded,
+    SetAside,
     Waiting,
 }
 
 impl Runner {
-    /// Fails only if the system has no memory for a stack.
-    pub fn new() -> Result<Self, Error> {
-        let stack = Stack::new().map_err(|cause| {
-            Error::new(ErrorKind::Unavailable, format!("cannot map a stack for calls: {cause}"))
-        })?;
-        Ok(Self { stack, frame: Frame::new() })
+    /// Fails only if the system has no stack or timer to spare.
+    pub fn new(pace: Pace) -> Result<Self, Error> {
+        Ok(Self { thread: Thread::new(pace)?, frame: Frame::new() })
     }
 
     /// Runs the first slice of a call. If it commits, its encoded result is appended to `out`.
@@ -89,7 +101,7 @@ impl Runner {
         };
         match step(
             &mut self.frame,
-            &mut self.stack,
+            &mut self.thread,
             &Scope { tenant, turn, function, routing_key },
             waker,
             out,
@@ -99,6 +111,7 @@ impl Runner {
                 Progress::Ended(outcome)
             }
             Step::Yielded => Progress::Yielded(suspend(&mut self.frame)),
+            Step::SetAside => Progress::SetAside(suspend(&mut self.frame)),
             Step::Waiting => Progress::Waiting(suspend(&mut self.frame)),
         }
     }
@@ -112,9 +125,10 @@ impl Runner {
     ) -> Progress {
         let scope =
             Scope { tenant: &call.tenant, turn, function: &call.function, routing_key: None };
-        match step(&mut call.frame, &mut self.stack, &scope, waker, out) {
+        match step(&mut call.frame, &mut self.thread, &scope, waker, out) {
             Step::Ended(outcome) => Progress::Ended(outcome),
             Step::Yielded => Progress::Yielded(call),
+            Step::SetAside => Progress::SetAside(call),
             Step::Waiting => Progress::Waiting(call),
         }
     }
@@ -123,7 +137,7 @@ impl Runner {
 #[inline(always)]
 fn step(
     frame: &mut Frame,
-    stack: &mut Stack,
+    thread: &mut Thread,
     scope: &Scope,
     waker: &Waker,
     out: &mut Vec<u8>,
@@ -140,19 +154,21 @@ fn step(
         }
         // SAFETY: `function` keeps its library loaded, and a suspended frame lives in a `Call` with
         // its function. The transaction's attempt ends only below, once the frame's has.
-        let exit = unsafe { frame.run(function.entry, stack, scope, out) };
+        let exit = unsafe { frame.run(function.entry, thread, scope, out) };
         let state = frame.state();
         // An error too counts only if the reads that led to it were consistent.
         let ended = match exit {
             Exit::Yielded if state.txn.poll_fetches(waker).is_pending() => return Step::Waiting,
             Exit::Yielded => return Step::Yielded,
+            Exit::SetAside => return Step::SetAside,
             Exit::Returned => state.txn.commit(tenant, turn).map(|_| Ok(())),
             Exit::Failed(error) => state.txn.abort(tenant, turn).map(|()| Err(error)),
         };
         if !state.lines.is_empty() {
             let lines = mem::take(&mut state.lines);
             if !matches!(ended, Err(Abort::Retry)) {
-                function.log.append(&function.name, tenant.now_ms(), lines);
+                let rate = function.limits.log_bytes_per_sec;
+                function.log.append(&function.name, tenant.now_ms(), lines, rate);
             }
         }
         if !matches!(ended, Ok(Ok(()))) {

@@ -10,9 +10,11 @@ const NAME_BYTES: usize = 64;
 pub fn store_error(error: tenon_store::Error) -> Error {
     use tenon_store::Error as Store;
     let kind = match error {
-        Store::KeyTooLong(_) | Store::ValueTooLong(_) | Store::Full | Store::DiskFull => {
-            ErrorKind::Limit
-        }
+        Store::KeyTooLong(_)
+        | Store::ValueTooLong(_)
+        | Store::Full
+        | Store::DiskFull
+        | Store::OverQuota(_) => ErrorKind::Limit,
         Store::VersionMismatch(_) => ErrorKind::Conflict,
         Store::NotANumber | Store::Overflow | Store::Nested | Store::NoFolder => ErrorKind::Invalid,
         Store::TenantRemoved => ErrorKind::Unauthorized,

@@ -1,14 +1,17 @@
 //! A frame: the memory that a call and the host share, and the way into extension code.
 #![allow(unsafe_code)]
 
+use std::mem;
 use std::ptr::{self, NonNull};
 
 use tenon_protocol::{Error, ErrorKind};
-use tenon_sdk::abi::{self, Buffer, Context, Slice, Status};
+use tenon_sdk::abi::{self, Buffer, Context, STACK_BYTES, Slice};
 
+use crate::arena::FIRST_BYTES;
 use crate::host::HOST;
 use crate::running::{Scope, State};
-use crate::stack::{HostStack, Stack};
+use crate::stack::{Left, Stack, Switch};
+use crate::thread::Thread;
 
 /// The memory that a buffer keeps for the next call.
 pub const KEPT_BYTES: usize = 128 << 10;
@@ -46,7 +49,15 @@ pub enum Exit {
     /// The result has been appended to the caller's buffer.
     Returned,
     Yielded,
+    SetAside,
     Failed(Error),
+}
+
+/// What a call takes with it when it is set aside. Its registers may point into either.
+struct Aside {
+    stack: Stack,
+    /// The caller's buffer as it was. The output lies in its spare room.
+    out: Vec<u8>,
 }
 
 /// All the state of one call, at an address that does not change. It is used for call after call.
@@ -60,30 +71,32 @@ unsafe impl Send for Frame {}
 #[repr(C)]
 pub struct Inner {
     pub context: Context,
-    pub host_stack: HostStack,
+    pub switch: Switch,
     /// Both are set while extension code runs.
     pub scope: *const Scope<'static>,
     pub output: *mut Output<'static>,
     pub state: State,
+    aside: Option<Aside>,
 }
 
 impl Frame {
     pub fn new() -> Self {
-        let mut state = State::default();
+        let state = State::default();
         let context = Context {
             host: &HOST,
             args: Slice::NULL,
             state: ptr::null_mut(),
             fuel: 0,
             output: Buffer { start: ptr::dangling_mut(), len: 0, capacity: 0 },
-            heap: state.arena.reset(),
+            heap: state.arena.empty_heap(),
         };
         let inner = Inner {
             context,
-            host_stack: HostStack::default(),
+            switch: Switch::new(),
             scope: ptr::null(),
             output: ptr::null_mut(),
             state,
+            aside: None,
         };
         Self(Box::leak(Box::new(inner)).into())
     }
@@ -93,10 +106,34 @@ impl Frame {
         &mut self.inner().state
     }
 
-    /// Whether an attempt has yielded and can be resumed.
+    /// Whether an attempt has yielded or been set aside, and can be resumed.
     #[inline]
     pub fn is_suspended(&mut self) -> bool {
-        !self.inner().context.state.is_null()
+        !self.inner().context.state.is_null() || self.inner().aside.is_some()
+    }
+
+    /// All that it holds.
+    pub fn memory_bytes(&mut self) -> usize {
+        let Inner { context, state, aside, .. } = self.inner();
+        let aside_bytes = aside.as_ref().map_or(0, |aside| STACK_BYTES + aside.out.len());
+        let kept_bytes = state.args.capacity() + state.lines.memory_bytes();
+        size_of::<Inner>() + FIRST_BYTES + state.used_bytes(context) + kept_bytes + aside_bytes
+    }
+
+    /// Gives up the attempt, wherever it stands.
+    pub fn abandon(&mut self) {
+        let Inner { context, state, aside, .. } = self.inner();
+        // The code may have used more of its heap than it had noted.
+        (context.heap.next, context.output.len) = (context.heap.end, 0);
+        (state.stop, *aside) = (None, None);
+        self.clear();
+    }
+
+    #[inline]
+    fn clear(&mut self) {
+        let Inner { context, state, .. } = self.inner();
+        context.state = ptr::null_mut();
+        state.arena.reset(&mut context.heap);
     }
 
     /// Takes a copy of the next call's arguments, which must last through its yields and attempts.
@@ -113,7 +150,7 @@ impl Frame {
     #[inline]
     pub fn trim(&mut self) {
         let Inner { context, state, .. } = self.inner();
-        if state.args.capacity() > KEPT_BYTES && context.state.is_null() {
+        if state.args.capacity() > KEPT_BYTES {
             (state.args, context.args) = (Vec::new(), Slice::new(&[]));
         }
     }
@@ -127,40 +164,113 @@ impl Frame {
     pub unsafe fn run(
         &mut self,
         function: abi::Function,
-        stack: &mut Stack,
+        thread: &mut Thread,
         scope: &Scope,
         out: &mut Vec<u8>,
     ) -> Exit {
-        let is_resumed = self.is_suspended();
+        if self.inner().aside.is_some() {
+            return self.resume_aside(thread, scope, out);
+        }
         let inner = self.inner();
         let (start, mut output) = (out.len(), Output::lend(out, &mut inner.context));
-        inner.context.fuel = inner.state.meter.begin_slice(is_resumed);
-        (inner.scope, inner.output) = (ptr::from_ref(scope).cast(), (&raw mut output).cast());
+        inner.context.fuel = inner.state.meter.begin_slice(!inner.context.state.is_null());
+        inner.state.arena.assign(scope.tenant.id());
+        inner.switch.base = thread.stack.base();
 
-        let inner = self.0.as_ptr();
+        let (inner, switch) = self.share(scope, &mut output);
+        let Thread { stack, watchdog, .. } = thread;
         // SAFETY: the caller's promise. No reference into the frame is alive meanwhile.
-        let status = unsafe { stack.run(function, inner.cast(), &raw mut (*inner).host_stack) };
+        let left = watchdog.watch(switch, || unsafe { stack.run(function, inner.cast(), switch) });
+        match left {
+            Left::SetAside => self.set_aside(thread, scope, out),
+            _ => self.end_stretch(left, scope, output, start),
+        }
+    }
 
+    /// Takes the thread's stack and the caller's buffer away with the call, and leaves others.
+    #[cold]
+    fn set_aside(&mut self, thread: &mut Thread, scope: &Scope, out: &mut Vec<u8>) -> Exit {
+        match thread.take_stack() {
+            Ok(stack) => {
+                let out = mem::replace(out, out.clone());
+                self.stay_aside(Aside { stack, out }, thread, scope)
+            }
+            Err(error) => self.fail(error),
+        }
+    }
+
+    #[cold]
+    fn resume_aside(&mut self, thread: &mut Thread, scope: &Scope, out: &mut Vec<u8>) -> Exit {
+        let mut aside = self.inner().aside.take().expect("it is set aside");
+        self.state().meter.begin_slice(true);
+        let (start, mut output) = (aside.out.len(), Output(&mut aside.out));
+        let (_, switch) = self.share(scope, &mut output);
+        // SAFETY: the frame has kept the call's stack and memory, and `scope` has its function.
+        let left = unsafe { thread.watchdog.resume(switch) };
+        if left == Left::SetAside {
+            return self.stay_aside(aside, thread, scope);
+        }
+        let exit = self.end_stretch(left, scope, output, start);
+        out.extend_from_slice(&aside.out[start..]);
+        thread.give_back(aside.stack);
+        exit
+    }
+
+    fn stay_aside(&mut self, aside: Aside, thread: &mut Thread, scope: &Scope) -> Exit {
+        let state = self.state();
+        if let Err(error) = state.meter.end_slice(thread.watchdog.pace.period(), scope.function) {
+            thread.give_back(aside.stack);
+            return self.fail(error);
+        }
+        state.txn.pin_reads(scope.tenant, scope.turn);
+        self.inner().aside = Some(aside);
+        Exit::SetAside
+    }
+
+    /// Lets host functions find what the coming stretch runs in.
+    #[inline(always)]
+    fn share(&mut self, scope: &Scope, output: &mut Output) -> (*mut Inner, *mut Switch) {
+        let inner = self.inner();
+        (inner.scope, inner.output) = (ptr::from_ref(scope).cast(), ptr::from_mut(output).cast());
+        let inner = self.0.as_ptr();
+        // SAFETY: the frame owns it.
+        (inner, unsafe { &raw mut (*inner).switch })
+    }
+
+    /// `start` is where the call's part of `output` begins.
+    #[inline(always)]
+    fn end_stretch(&mut self, left: Left, scope: &Scope, mut output: Output, start: usize) -> Exit {
         let Inner { context, state, .. } = self.inner();
-        let failure = match status {
-            Some(Status::Yielded) => {
+        let kind = match left {
+            Left::Yielded => {
                 state.txn.pin_reads(scope.tenant, scope.turn);
                 return Exit::Yielded;
             }
-            Some(status) => {
-                output.keep(context);
-                let kind =
-                    if status == Status::Failed { ErrorKind::Function } else { ErrorKind::Invalid };
-                match state.spare_bytes(context, scope) {
-                    Ok(_) if status == Status::Returned => None,
-                    Ok(_) => Some(Error::new(kind, String::from_utf8_lossy(&out[start..]))),
-                    Err(error) => Some(error),
-                }
+            Left::Returned => None,
+            Left::Failed => Some(ErrorKind::Function),
+            Left::BadArguments => Some(ErrorKind::Invalid),
+            _ => {
+                let error = state.stop.take().unwrap_or_else(|| fault_error(left, scope));
+                return self.fail(error);
             }
-            None => Some(state.stop.take().expect("an abandoned call has a reason")),
         };
-        (context.state, context.heap) = (ptr::null_mut(), state.arena.reset());
-        failure.map_or(Exit::Returned, Exit::Failed)
+        output.keep(context);
+        match (state.spare_bytes(context, scope), kind) {
+            (Ok(_), None) => {
+                self.clear();
+                Exit::Returned
+            }
+            (Ok(_), Some(kind)) => {
+                self.fail(Error::new(kind, String::from_utf8_lossy(&output.0[start..])))
+            }
+            (Err(error), _) => self.fail(error),
+        }
+    }
+
+    #[cold]
+    fn fail(&mut self, error: Error) -> Exit {
+        self.abandon();
+        Exit::Failed(error)
     }
 
     #[inline]
@@ -168,6 +278,19 @@ impl Frame {
         // SAFETY: the frame owns it, and no extension code is running in it.
         unsafe { self.0.as_mut() }
     }
+}
+
+#[cold]
+fn fault_error(left: Left, scope: &Scope) -> Error {
+    if left == Left::Overflowed {
+        return scope.function.kills.note(format!(
+            "the call overflowed its stack of {} MiB; recurse less deeply, and keep large values in a Vec",
+            STACK_BYTES >> 20
+        ));
+    }
+    let (tenant, function) = (scope.tenant.id().0, &scope.function.name);
+    tracing::error!(tenant, function, "extension code faulted, which safe Rust does only to abort");
+    scope.function.kills.note("the call aborted, or faulted".to_owned())
 }
 
 impl Drop for Frame {

@@ -4,12 +4,16 @@
 //! cannot be done, the attempt is abandoned from there.
 #![allow(unsafe_code)]
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use tenon_protocol::Error;
 use tenon_sdk::abi::{Context, Found, Host, Slice};
 use tenon_store::Table;
 
 use crate::frame::Inner;
 use crate::running::Running;
+use crate::stack::{Left, Switch};
+use crate::watchdog;
 
 /// Does `work` for the extension code that called, or abandons that if it fails.
 ///
@@ -24,14 +28,18 @@ unsafe fn serve<T: Copy>(
     // SAFETY: the frame and its scope are alive, and its extension code is waiting for us. A panic
     // cannot unwind through `extern "C"`, and nothing here needs dropping when we abandon.
     unsafe {
-        let host_stack = (*inner).host_stack;
-        let served = host_stack.run(|| {
-            let Inner { context, state, scope, output, .. } = &mut *inner;
-            let outcome =
-                work(&mut Running { context, state, scope: &**scope, output: &mut *output.cast() });
+        let switch = &raw mut (*inner).switch;
+        let served = Switch::on_host_stack(switch, || {
+            let (context, state) = (&mut (*inner).context, &mut (*inner).state);
+            let (scope, output) = (&*(*inner).scope, &mut *(*inner).output.cast());
+            let outcome = work(&mut Running { context, state, scope, output });
             outcome.map_err(|error| state.stop = Some(error))
         });
-        served.unwrap_or_else(|()| host_stack.abandon())
+        let Ok(result) = served else { Switch::leave(switch, Left::Abandoned) };
+        if (*switch).is_overdue.load(Relaxed) {
+            watchdog::summon(switch);
+        }
+        result
     }
 }
 

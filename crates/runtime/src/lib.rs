@@ -15,28 +15,44 @@
 //!
 //! [`Extensions::call`] runs on the caller's thread until the call ends. A scheduler uses a
 //! [`Runner`], which hands back a [`Call`] whenever its time slice is spent.
+//!
+//! The first call installs handlers for `SIGURG` and for the signals of faults. They pass on what
+//! is not theirs to the handlers that were there before.
 
 mod arena;
 mod call;
+mod embedded;
 mod error;
 mod extensions;
 mod frame;
+mod function;
 mod host;
+mod kills;
 mod library;
+mod loading;
 mod log;
 mod meter;
+mod rate;
 mod record;
 mod running;
 mod runtime;
 mod saved;
+mod signals;
 mod stack;
+mod thread;
+mod watchdog;
 
 pub use call::{Call, Progress, Runner};
 pub use error::{check_name, quoted, store_error};
-pub use extensions::{Extensions, Function};
+pub use extensions::Extensions;
+pub use function::Function;
+pub use kills::Kills;
+#[doc(hidden)]
+pub use rate::Rate;
 #[doc(hidden)]
 pub use record::Reserved;
 pub use runtime::{Limits, Runtime};
 pub use saved::{SavedExtension, saved_extensions, sweep_extensions};
 pub use tenon_protocol::control::{ExtensionInfo, FunctionInfo, LogLine, Pushed};
 pub use tenon_protocol::{Error, ErrorKind, FromValue, IntoArgs, Value};
+pub use watchdog::Pace;

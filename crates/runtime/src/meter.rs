@@ -3,7 +3,9 @@
 use std::time::{Duration, Instant};
 
 use rustix::time::{ClockId, clock_gettime};
-use tenon_protocol::{Error, ErrorKind};
+use tenon_protocol::Error;
+
+use crate::Function;
 
 /// How long a call runs before it yields.
 const TIME_SLICE: Duration = Duration::from_micros(100);
@@ -39,8 +41,8 @@ impl Meter {
         self.fuel
     }
 
-    /// Tops up `fuel` and returns whether the slice is spent. Fails once the attempt is past `limit`.
-    pub fn refuel(&mut self, fuel: &mut isize, limit: Duration) -> Result<bool, Error> {
+    /// Tops up `fuel` and returns whether the slice is spent. Fails once the attempt is past its limit.
+    pub fn refuel(&mut self, fuel: &mut isize, function: &Function) -> Result<bool, Error> {
         let now = Instant::now();
         let is_quick = self.looks.is_some_and(|(_, last)| now - last < QUICK);
         self.fuel = if is_quick { (self.fuel * 2).min(MOST_FUEL) } else { LEAST_FUEL };
@@ -50,14 +52,19 @@ impl Meter {
         if now - first < TIME_SLICE {
             return Ok(false);
         }
-        self.cpu_time +=
-            self.cpu_at_start.take().map_or(TIME_SLICE, |start| thread_cpu_time() - start);
-        if self.cpu_time > limit {
-            let message =
-                format!("the call ran past its limit of {limit:?}; split its work over calls");
-            return Err(Error::new(ErrorKind::Limit, message));
+        self.end_slice(TIME_SLICE, function).map(|()| true)
+    }
+
+    /// Fails if the attempt is past its limit. A first slice counts as `least`, which it has run.
+    pub fn end_slice(&mut self, least: Duration, function: &Function) -> Result<(), Error> {
+        self.cpu_time += self.cpu_at_start.take().map_or(least, |start| thread_cpu_time() - start);
+        let limit = function.limits.cpu_time;
+        if self.cpu_time <= limit {
+            return Ok(());
         }
-        Ok(true)
+        let message =
+            format!("the call ran past its limit of {limit:?}; split its work over calls");
+        Err(function.kills.note(message))
     }
 }
 

@@ -113,7 +113,7 @@ impl<'a> Running<'a> {
     /// Also where the read set's growth is checked, since every read burns fuel.
     pub fn refuel(&mut self) -> Result<bool, Error> {
         self.spare_bytes()?;
-        self.state.meter.refuel(&mut self.context.fuel, self.scope.function.limits.cpu_time)
+        self.state.meter.refuel(&mut self.context.fuel, self.scope.function)
     }
 
     pub fn grow_heap(&mut self) -> Result<(), Error> {
@@ -130,7 +130,8 @@ impl<'a> Running<'a> {
         size: usize,
         align: usize,
     ) -> Result<*mut u8, Error> {
-        let spare_bytes = self.spare_bytes().unwrap_or(0);
+        let limit = self.scope.function.limits.memory_bytes;
+        let spare_bytes = limit.saturating_sub(self.state.used_bytes(self.context));
         self.state
             .arena
             .resize(block, size, align, spare_bytes)
@@ -180,8 +181,13 @@ impl State {
     /// What is left of the call's memory, or the error for having passed it.
     #[inline]
     pub fn spare_bytes(&self, context: &Context, scope: &Scope) -> Result<usize, Error> {
-        let used = self.arena.used_bytes() + self.txn.memory_bytes() + context.output.len;
-        scope.function.limits.memory_bytes.checked_sub(used).ok_or_else(|| over_memory(scope))
+        let limit = scope.function.limits.memory_bytes;
+        limit.checked_sub(self.used_bytes(context)).ok_or_else(|| over_memory(scope))
+    }
+
+    #[inline]
+    pub fn used_bytes(&self, context: &Context) -> usize {
+        self.arena.used_bytes() + self.txn.memory_bytes() + context.output.len
     }
 }
 
@@ -191,7 +197,7 @@ fn over_memory(scope: &Scope) -> Error {
     let message = format!(
         "the call's memory, writes and reply passed their limit of {limit} MiB; split its work over calls"
     );
-    Error::new(ErrorKind::Limit, message)
+    scope.function.kills.note(message)
 }
 
 /// Returns whether the read has found out. If not, its cold record is on the way.

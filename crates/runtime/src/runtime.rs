@@ -1,34 +1,61 @@
 //! What all tenants' extensions share: the compiler, the loaded libraries and the limits.
 
+use std::collections::VecDeque;
 use std::path::PathBuf;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, mpsc};
+use std::thread;
 use std::time::Duration;
 
-use dashmap::DashMap;
 use parking_lot::Mutex;
 use sha2::{Digest as _, Sha256};
 use tenon_protocol::Error;
 use tenon_sandbox_compiler::Compiler;
+use tenon_store::engine::Commons;
 
 use crate::error::build_error;
-use crate::library::{Code, Library};
+use crate::library::{Code, Libraries, Library};
+use crate::loading::Named;
 
-/// What one call may use.
+/// The memory of all extensions' logs, and the part of what is free that one tenant's may have.
+const LOG_MEMORY_BYTES: u64 = 64 << 20;
+const LOG_PERCENT: u64 = 5;
+
+/// Past any of these, the extensions that were loaded first are unloaded. A library takes two or
+/// three mappings, and a process gets 65,530.
+const MOST_LIBRARIES: usize = 12_288;
+const MOST_LIBRARY_BYTES: usize = 1 << 30;
+const MOST_LOADED_EXTENSIONS: usize = 1 << 18;
+
+/// What a tenant's extensions may use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {
-    /// Its time on a core, checked at its yield points. The default is 1 s.
+    /// A call's time on a core. The default is 1 s.
     pub cpu_time: Duration,
-    /// Its heap, reads, writes and reply together. The default is 128 MiB.
+    /// A call's heap, reads, writes and reply together. The default is 128 MiB.
     pub memory_bytes: usize,
+    /// How many extensions there may be. The default is 256.
+    pub extensions: usize,
+    /// What all calls together may log in a second. The default is 1 MiB.
+    pub log_bytes_per_sec: u64,
+}
+
+impl Limits {
+    /// The defaults.
+    pub const DEFAULT: Self = Self {
+        cpu_time: Duration::from_secs(1),
+        memory_bytes: 128 << 20,
+        extensions: 256,
+        log_bytes_per_sec: 1 << 20,
+    };
 }
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { cpu_time: Duration::from_secs(1), memory_bytes: 128 << 20 }
+        Self::DEFAULT
     }
 }
 
-/// Builds and loads extensions. Clones share it.
+/// Builds and loads extensions, with two threads that last as long as it does. Clones share it.
 #[derive(Clone)]
 pub struct Runtime {
     shared: Arc<Shared>,
@@ -38,14 +65,14 @@ pub struct Runtime {
 /// Names a source: the hash of its file's name and text.
 pub type Digest = [u8; 32];
 
-/// The library of one source, if it is loaded. It is locked while that source is being built.
-type Slot = Arc<Mutex<Weak<Library>>>;
-
 struct Shared {
     compiler: Compiler,
-    folder: PathBuf,
-    /// Tenants who push the same source share its library.
-    libraries: DashMap<Digest, Slot>,
+    libraries: Arc<Libraries>,
+    /// In the order of their loading. Some may have gone since.
+    loaded: Mutex<VecDeque<Named>>,
+    loader: Background,
+    rebuilder: Background,
+    log_memory: Arc<Commons>,
 }
 
 impl Runtime {
@@ -56,9 +83,16 @@ impl Runtime {
 
     /// A runtime that builds in `folder`, which no other user may be able to write to.
     pub fn in_folder(folder: impl Into<PathBuf>) -> Self {
-        let folder = folder.into();
-        let shared = Shared { compiler: Compiler::new(&folder), folder, libraries: DashMap::new() };
-        Self { shared: Arc::new(shared), limits: Limits::default() }
+        let (folder, loader) = (folder.into(), Background::start("loader"));
+        let shared = Shared {
+            compiler: Compiler::new(&folder),
+            libraries: Libraries::new(folder, loader.clone()),
+            loaded: Mutex::default(),
+            loader,
+            rebuilder: Background::start("rebuilder"),
+            log_memory: Commons::new(LOG_MEMORY_BYTES, LOG_PERCENT),
+        };
+        Self { shared: Arc::new(shared), limits: Limits::DEFAULT }
     }
 
     /// The same runtime, with other limits for the [`Extensions`](crate::Extensions) made from it.
@@ -74,34 +108,49 @@ impl Runtime {
 
     /// How many libraries are loaded.
     pub fn loaded_libraries(&self) -> usize {
-        self.shared.libraries.iter().filter(|slot| is_loaded(slot)).count()
+        self.shared.libraries.size().0
     }
 
-    /// The library of a source, which `load` makes unless it is loaded already.
-    pub(crate) fn library(
+    pub(crate) fn build(
         &self,
         digest: Digest,
-        load: impl FnOnce() -> Result<Library, Error>,
-    ) -> Result<Arc<Library>, Error> {
-        let libraries = &self.shared.libraries;
-        let slot = libraries.entry(digest).or_default().clone();
-        let mut slot = slot.lock();
-        if let Some(library) = slot.upgrade() {
-            return Ok(library);
-        }
-        libraries.retain(|_, other| Arc::strong_count(other) > 1 || is_loaded(other));
-        let library = Arc::new(load()?);
-        *slot = Arc::downgrade(&library);
-        Ok(library)
-    }
-
-    pub(crate) fn build(&self, file_name: &str, source: &str) -> Result<Library, Error> {
+        file_name: &str,
+        source: &str,
+    ) -> Result<(Arc<Library>, Code), Error> {
         let artifact = self.shared.compiler.build(file_name, source).map_err(build_error)?;
-        self.load(Code::new(file_name, source, artifact))
+        let code = Code::new(file_name, source, artifact);
+        Ok((self.load(digest, &code)?, code))
     }
 
-    pub(crate) fn load(&self, code: Code) -> Result<Library, Error> {
-        Library::load(code, &self.shared.folder)
+    pub(crate) fn load(&self, digest: Digest, code: &Code) -> Result<Arc<Library>, Error> {
+        self.shared.libraries.load(digest, code)
+    }
+
+    pub(crate) fn note_loaded(&self, extension: Named) {
+        self.shared.loaded.lock().push_back(extension);
+    }
+
+    /// The next extension to unload, if any must be.
+    pub(crate) fn oldest_if_crowded(&self) -> Option<Named> {
+        let ((count, bytes), mut loaded) =
+            (self.shared.libraries.size(), self.shared.loaded.lock());
+        let is_crowded = count > MOST_LIBRARIES
+            || bytes > MOST_LIBRARY_BYTES
+            || loaded.len() > MOST_LOADED_EXTENSIONS;
+        // The newest stays, or its caller would ask for it again and again.
+        (is_crowded && loaded.len() > 1).then(|| loaded.pop_front())?
+    }
+
+    pub(crate) fn loader(&self) -> &Background {
+        &self.shared.loader
+    }
+
+    pub(crate) fn rebuilder(&self) -> &Background {
+        &self.shared.rebuilder
+    }
+
+    pub(crate) fn log_memory(&self) -> &Arc<Commons> {
+        &self.shared.log_memory
     }
 }
 
@@ -109,6 +158,21 @@ pub fn digest(file_name: &str, source: &str) -> Digest {
     Sha256::new().chain_update(Sha256::digest(file_name)).chain_update(source).finalize().into()
 }
 
-fn is_loaded(slot: &Slot) -> bool {
-    slot.try_lock().is_some_and(|library| library.strong_count() > 0)
+/// A thread that does jobs in order. It has at most one for each waiting call and each library.
+#[derive(Clone)]
+pub struct Background(mpsc::Sender<Box<dyn FnOnce() + Send>>);
+
+impl Background {
+    fn start(name: &str) -> Self {
+        let (sender, jobs) = mpsc::channel::<Box<dyn FnOnce() + Send>>();
+        let thread = thread::Builder::new().name(name.to_owned());
+        thread
+            .spawn(move || jobs.into_iter().for_each(|job| job()))
+            .expect("cannot start a thread");
+        Self(sender)
+    }
+
+    pub fn run(&self, job: impl FnOnce() + Send + 'static) {
+        self.0.send(Box::new(job)).expect("the thread lasts as long as its handles");
+    }
 }

@@ -46,10 +46,19 @@ pub fn sweep_extensions(store: &Store) -> Result<(), Error> {
 }
 
 /// The present version of an extension.
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Entry {
     pub version: u64,
     pub digest: Digest,
+    /// These two are of its [`Code`], so that a start need not read that.
+    pub abi_version: u32,
+    pub stored_bytes: u64,
+}
+
+impl Entry {
+    pub fn new(version: u64, digest: Digest, code: &Code) -> Self {
+        Self { version, digest, abi_version: code.abi_version, stored_bytes: code.stored_bytes() }
+    }
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -85,8 +94,29 @@ impl Shelf {
         transact(&self.store, |tx| listing(tx, self.tenant))
     }
 
-    pub fn code(&self, digest: &Digest) -> Result<Code, Error> {
+    /// The code of a source, if any tenant has pushed that.
+    pub fn code(&self, digest: &Digest) -> Result<Option<Code>, Error> {
+        transact(&self.store, |tx| read(tx, digest))
+    }
+
+    /// The same for a source that this tenant has.
+    pub fn needed_code(&self, digest: &Digest) -> Result<Code, Error> {
         transact(&self.store, |tx| code(tx, digest))
+    }
+
+    /// Saves what a source has been rebuilt into, if any tenant still has it.
+    pub fn replace_code(&self, digest: &Digest, code: &Code) -> Result<(), Error> {
+        transact(&self.store, |tx| {
+            read::<Uses>(tx, digest)?.map_or(Ok(()), |_| write(tx, digest, code))
+        })
+    }
+
+    /// Changes the entry of an extension, but not its source.
+    pub fn update(&self, name: &str, entry: Entry) -> Result<(), Error> {
+        self.change(|_, entries| {
+            entries.get_mut(name).into_iter().for_each(|old| *old = entry);
+            Ok(())
+        })
     }
 
     /// Saves an extension, in place of any with its name.

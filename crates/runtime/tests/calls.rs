@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use tenon_protocol::List;
 use tenon_runtime::{
-    Call, Error, ErrorKind, Extensions, FromValue, IntoArgs, Limits, Progress, Runner, Runtime,
-    Value,
+    Call, Error, ErrorKind, Extensions, FromValue, IntoArgs, Limits, Pace, Progress, Runner,
+    Runtime, Value,
 };
 use tenon_store::engine::with_turn;
 use tenon_store::{Options, Store, Table};
@@ -16,7 +16,8 @@ const PROBE: &str = include_str!("fixtures/probe.rs");
 const T: Table = Table::DEFAULT;
 
 /// So that a busy machine ends no call.
-const PATIENT: Limits = Limits { cpu_time: Duration::from_secs(60), memory_bytes: 8 << 20 };
+const PATIENT: Limits =
+    Limits { cpu_time: Duration::from_secs(60), memory_bytes: 8 << 20, ..Limits::DEFAULT };
 
 fn runtime() -> Runtime {
     Runtime::in_folder(concat!(env!("CARGO_TARGET_TMPDIR"), "/runtime")).with_limits(PATIENT)
@@ -24,7 +25,7 @@ fn runtime() -> Runtime {
 
 fn probe_in(runtime: &Runtime) -> (Store, Extensions) {
     let store = Store::open(Options::default()).unwrap();
-    let extensions = Extensions::new(runtime, &store);
+    let extensions = Extensions::open(runtime, &store, &store).unwrap();
     extensions.push("probe", "probe.rs", PROBE).unwrap();
     (store, extensions)
 }
@@ -53,7 +54,7 @@ fn failure(
 
 /// Runs the first slice of a call that needs more.
 fn begin(store: &Store, extensions: &Extensions, function: &str, args: impl IntoArgs) -> Call {
-    let (mut runner, mut encoded) = (Runner::new().unwrap(), Vec::new());
+    let (mut runner, mut encoded) = (Runner::new(Pace::Own).unwrap(), Vec::new());
     args.encode(&mut encoded);
     let progress = with_turn(|turn| {
         let function = extensions.find(function.as_bytes(), turn).unwrap();
@@ -65,7 +66,7 @@ fn begin(store: &Store, extensions: &Extensions, function: &str, args: impl Into
         )
     });
     match progress {
-        Progress::Yielded(call) => call,
+        Progress::Yielded(call) | Progress::SetAside(call) => call,
         _ => panic!("the call did not yield"),
     }
 }
@@ -73,11 +74,13 @@ fn begin(store: &Store, extensions: &Extensions, function: &str, args: impl Into
 /// Runs the rest on another thread.
 fn finish<T: FromValue + Send>(mut call: Call) -> Result<T, Error> {
     let run = move || {
-        let (mut runner, mut out) = (Runner::new().unwrap(), Vec::new());
+        let (mut runner, mut out) = (Runner::new(Pace::Own).unwrap(), Vec::new());
         loop {
             match with_turn(|turn| runner.resume(call, (turn, Waker::noop()), &mut out)) {
                 Progress::Ended(outcome) => return outcome.and_then(|()| T::decode(&out)),
-                Progress::Yielded(rest) | Progress::Waiting(rest) => call = rest,
+                Progress::Yielded(rest) | Progress::SetAside(rest) | Progress::Waiting(rest) => {
+                    call = rest
+                }
             }
         }
     };
@@ -225,7 +228,7 @@ fn a_call_under_way_finishes_on_the_old_version_which_is_then_unloaded() {
     await_loaded(1);
 
     probe.remove("probe").unwrap();
-    assert_eq!(probe.list(), []);
+    assert_eq!(probe.list().unwrap(), []);
     await_loaded(0);
 }
 
@@ -233,7 +236,7 @@ fn a_call_under_way_finishes_on_the_old_version_which_is_then_unloaded() {
 fn tenants_share_a_library_but_neither_records_nor_logs() {
     let runtime = runtime();
     let (store, first) = probe_in(&runtime);
-    let second = Extensions::new(&runtime, &store.create_tenant().unwrap());
+    let second = Extensions::open(&runtime, &store, &store.create_tenant().unwrap()).unwrap();
     second.push("other-name", "probe.rs", PROBE).unwrap();
     assert_eq!(runtime.loaded_libraries(), 1);
     first.call::<bool>("probe.write_and_panic", (0,)).unwrap();

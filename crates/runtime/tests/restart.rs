@@ -47,14 +47,14 @@ fn extensions_come_back_with_their_versions_and_nothing_is_built() {
         extensions.remove("gone").unwrap();
         let others = Extensions::open(&runtime, store, &other).unwrap();
         others.push("same", "a.rs", &answering(2)).unwrap();
-        (extensions.list(), other.id())
+        (extensions.list().unwrap(), other.id())
     });
     with_store(&folder, |store| {
         let builds = folder.path().join("builds");
         let runtime = Runtime::in_folder(&builds);
         let extensions = Extensions::open(&runtime, store, store).unwrap();
         let others = Extensions::open(&runtime, store, &store.tenant(other).unwrap()).unwrap();
-        assert_eq!(extensions.list(), before);
+        assert_eq!(extensions.list().unwrap(), before);
         assert_eq!((before.len(), before[0].version), (1, 2));
         assert_eq!((extensions.call("kept.ask", ()), others.call("same.ask", ())), (Ok(2), Ok(2)));
         assert_eq!((runtime.loaded_libraries(), stored_code(store).len()), (1, 1));

@@ -4,23 +4,25 @@ use std::sync::Arc;
 
 use tenon_dispatch::{Next, Slice};
 use tenon_protocol::frame::{Header, Kind, View};
-use tenon_protocol::{Error, ErrorKind, Request, Session, reply};
+use tenon_protocol::{Error, ErrorKind, Operation, Request, Session, reply};
 use tenon_store::engine::PREFETCH_KEYS;
 
-use crate::operation::{Executor, Pending};
+use crate::account::Account;
+use crate::grant::Grant;
+use crate::operation::Executor;
+use crate::pending::Pending;
 use crate::prepare::{Prepared, prepare};
 use crate::service::{Tenon, Work};
 use crate::sessions::Sessions;
-use crate::tenants::Grant;
 
 pub struct Batch {
     header: Header,
     body: Vec<u8>,
     /// Where the first request that has not begun starts.
     position: usize,
-    sessions: Arc<Sessions>,
+    pub sessions: Arc<Sessions>,
     /// A request that has begun, and must end before the next begins.
-    pending: Option<Pending>,
+    pub pending: Option<Box<Pending>>,
 }
 
 impl Batch {
@@ -40,34 +42,34 @@ impl Batch {
             });
         }
         let (mut rest, turn) = (&self.body[self.position..], executor.turn);
-        let mut group = [Prepared::NONE; PREFETCH_KEYS];
+        let (mut group, mut tally) = ([Prepared::NONE; PREFETCH_KEYS], Tally::default());
         let (pending, next) = 'batch: loop {
             let count = prepare(rest, |session| self.admit(session).ok(), &mut group, turn)?;
+            let mut has_had_enough = false;
             for prepared in &group[..count] {
                 rest = &rest[prepared.encoded.len()..];
                 let Some(grant) = prepared.grant else {
                     self.refuse(prepared.encoded, slice.replies);
                     continue;
                 };
+                tally.count(&grant.account);
+                if grant.account.has_rate() && !passes_rate(&grant.account, prepared, slice.replies)
+                {
+                    continue;
+                }
                 let start = slice.replies.len();
                 let unfinished = executor.start(grant, prepared, slice.replies);
                 executor.hold_if_early(start, slice);
-                if let Some(unfinished) = unfinished {
-                    let (mut pending, next) = *unfinished;
+                if let Some((mut pending, next)) = unfinished {
                     let is_ordered = self.header.kind == Kind::Pipeline;
-                    let Some(claim) =
-                        (!is_ordered).then(|| slice.reserve_task(pending.memory_bytes())).flatten()
+                    let bytes = pending.stage.transaction_bytes();
+                    let Some(claim) = (!is_ordered).then(|| slice.reserve_task(bytes)).flatten()
                     else {
                         break 'batch (Some(pending), next);
                     };
-                    // If it waits, it asks again as a task of its own, to be woken as that.
-                    slice.spawn(
-                        claim,
-                        grant.account(),
-                        Work::Request(Some(pending)),
-                        next != Next::Resume,
-                    );
-                    if slice.is_spent() {
+                    slice.spawn(claim, grant.account.clone(), Work::Request(Some(pending)), next);
+                    if slice.is_spent() || grant.account.is_crowded() {
+                        has_had_enough = true;
                         break;
                     }
                 } else if slice.is_full() {
@@ -77,10 +79,11 @@ impl Batch {
             if rest.is_empty() {
                 return Ok(Next::Done);
             }
-            if slice.is_spent() {
+            if has_had_enough || slice.is_spent() {
                 break (None, Next::Continue);
             }
         };
+        drop(tally);
         (self.position, self.pending) = (self.body.len() - rest.len(), pending);
         Ok(next)
     }
@@ -102,5 +105,37 @@ impl Batch {
         let request = Request::decode(&mut encoded).expect("it was decoded before");
         let refusal = self.admit(request.session).err().expect("a refusal is for good");
         reply::encode_error(out, request.id, &refusal);
+    }
+}
+
+/// Answers a request that is over its tenant's rate, unless it is a delete.
+#[cold]
+fn passes_rate(account: &Account, prepared: &Prepared, out: &mut Vec<u8>) -> bool {
+    let request = Request::decode(&mut { prepared.encoded }).expect("it was decoded before");
+    matches!(request.operation, Operation::Delete { .. })
+        || account
+            .pass_rate()
+            .inspect_err(|error| reply::encode_error(out, request.id, error))
+            .is_ok()
+}
+
+/// Counts requests, and tells their account once for each run of them.
+#[derive(Default)]
+struct Tally<'a>(Option<&'a Account>, u64);
+
+impl<'a> Tally<'a> {
+    #[inline(always)]
+    fn count(&mut self, account: &'a Account) {
+        if !self.0.is_some_and(|last| std::ptr::eq(last, account)) {
+            *self = Self(Some(account), 0);
+        }
+        self.1 += 1;
+    }
+}
+
+impl Drop for Tally<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.0.inspect(|account| account.count_requests(self.1));
     }
 }

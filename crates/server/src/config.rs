@@ -4,9 +4,10 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
+use tenon_protocol::Url;
 use tenon_store::Options;
 
-use crate::StartError;
+use crate::{StartError, TlsFiles};
 
 /// What the binary, its threads and the control plane are allowed of the memory.
 const PROCESS_BYTES: u64 = 16 << 20;
@@ -37,6 +38,12 @@ pub struct Config {
     pub data: PathBuf,
     /// The address to serve. The default is `127.0.0.1:7411`; port 0 takes any that is free.
     pub listen: SocketAddr,
+    /// With these, every connection speaks TLS.
+    pub tls: Option<TlsFiles>,
+    /// Whether it may listen beyond loopback with no TLS, which shows tokens to the network.
+    pub allow_plaintext: bool,
+    /// The `HOST` or `HOST:PORT` by which the URL files name the server. The default is its address.
+    pub advertise: Option<String>,
     /// The default is one worker for each core that the process may run on.
     pub workers: Option<NonZeroUsize>,
     /// The most that the process may take. The default is three quarters of what the machine or
@@ -48,6 +55,10 @@ pub struct Config {
     pub shared_tier: Option<String>,
     /// With a shared tier, the most that the local disk keeps of it. The default is 16 GiB.
     pub disk_cache_bytes: u64,
+    /// Whether an idle worker takes requests from a busy one, as it does by default.
+    pub stealing: bool,
+    /// Whether all connections of a tenant go to one worker, as they do by default.
+    pub steering: bool,
 }
 
 impl Config {
@@ -56,15 +67,20 @@ impl Config {
         Self {
             data: data.into(),
             listen: (Ipv4Addr::LOCALHOST, 7411).into(),
+            tls: None,
+            allow_plaintext: false,
+            advertise: None,
             workers: None,
             memory_bytes: None,
             durability: Durability::default(),
             shared_tier: None,
             disk_cache_bytes: 16 << 30,
+            stealing: true,
+            steering: true,
         }
     }
 
-    /// The options of the store whose folder, if it is to have one, is `folder`.
+    /// The options of the store whose folder, if it is to have one, is `folder`, but for its tier.
     pub(crate) fn store_options(
         &self,
         folder: &Path,
@@ -80,17 +96,33 @@ impl Config {
             }
             Durability::Off => return Ok(options),
         };
-        let options = options.folder(folder).durability(durability);
-        Ok(match &self.shared_tier {
-            Some(url) => options.shared_tier(tenon_tier::open(url)?, self.disk_cache_bytes),
-            None => options,
-        })
+        Ok(options.folder(folder).durability(durability))
+    }
+
+    pub(crate) fn whole_memory_bytes(&self) -> u64 {
+        self.memory_bytes.unwrap_or_else(|| tenon_store::machine_memory_bytes() / 4 * 3)
+    }
+
+    /// Where a client finds the server, once that listens on `address`.
+    pub(crate) fn endpoint(&self, address: SocketAddr) -> Result<String, StartError> {
+        let (host, port) = match &self.advertise {
+            Some(host)
+                if host.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok()) =>
+            {
+                (host.clone(), String::new())
+            }
+            Some(host) => (host.clone(), format!(":{}", address.port())),
+            None if !address.ip().is_unspecified() => return Ok(address.to_string()),
+            None if address.is_ipv4() => return Ok(format!("127.0.0.1:{}", address.port())),
+            None => return Ok(format!("[::1]:{}", address.port())),
+        };
+        let url = format!("tenon://name:token@{host}{port}").parse::<Url>();
+        url.map(|url| url.address).map_err(|_| StartError::Advertise(host))
     }
 
     /// What is left of the process's memory for records and indexes.
     fn store_bytes(&self, workers: NonZeroUsize) -> Result<u64, StartError> {
-        let whole =
-            self.memory_bytes.unwrap_or_else(|| tenon_store::machine_memory_bytes() / 4 * 3);
+        let whole = self.whole_memory_bytes();
         let allowance = PROCESS_BYTES + WORKER_BYTES * workers.get() as u64;
         let least_bytes = allowance + LEAST_STORE_BYTES;
         match whole < least_bytes {

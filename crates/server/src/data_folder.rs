@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use tempfile::TempPath;
 use tenon_protocol::Url;
+use tenon_protocol::control::Token;
 
 use crate::StartError;
 
@@ -17,6 +18,8 @@ pub struct DataFolder {
     pub path: PathBuf,
     /// The folder itself, locked.
     handle: File,
+    /// How the URL files name the server: as `HOST:PORT`, and whether with TLS.
+    pub endpoint: (String, bool),
 }
 
 impl DataFolder {
@@ -26,7 +29,7 @@ impl DataFolder {
         DirBuilder::new().recursive(true).mode(0o700).create(&path).map_err(failed)?;
         let lock = File::open(&path).map_err(failed)?;
         match lock.try_lock() {
-            Ok(()) => Ok(Self { path, handle: lock }),
+            Ok(()) => Ok(Self { path, handle: lock, endpoint: Default::default() }),
             Err(TryLockError::WouldBlock) => Err(StartError::FolderInUse(given.to_owned())),
             Err(TryLockError::Error(cause)) => Err(failed(cause)),
         }
@@ -35,6 +38,11 @@ impl DataFolder {
     /// Where the SDK and extensions are built. All in it can be made again.
     pub fn builds(&self) -> PathBuf {
         self.path.join("builds")
+    }
+
+    pub fn url(&self, name: &str, token: Token) -> Url {
+        let (address, is_tls) = self.endpoint.clone();
+        Url { name: name.to_owned(), token, address, is_tls }
     }
 
     /// What `NAME.url` holds, unless it is missing or no URL.

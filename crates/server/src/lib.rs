@@ -9,22 +9,30 @@
 //! ```
 #![forbid(unsafe_code)]
 
+mod account;
 mod backup;
 mod batch;
 mod config;
 mod control;
+mod control_threads;
 mod data_folder;
+mod grant;
 mod operation;
+mod peer;
+mod pending;
 mod prepare;
+mod queue;
 mod saved;
 mod server;
 mod service;
 mod sessions;
 mod tenants;
+mod tls;
 mod transact;
 
 pub use config::{Config, Durability};
 pub use data_folder::STORE_FOLDER;
 pub use saved::{SavedTenant, saved_tenants};
-pub use server::{Server, StartError};
+pub use server::{Bound, Server, StartError};
 pub use tenon_runtime::SavedExtension;
+pub use tls::TlsFiles;

@@ -2,42 +2,22 @@
 
 use std::mem;
 use std::sync::Arc;
-use std::task::Waker;
+use std::task::{Poll, Waker};
 
 use tenon_dispatch::{Next, Slice};
 use tenon_protocol::{Error, Operation, Request, RequestId, reply};
-use tenon_runtime::{Call, Progress, Runner, store_error};
+use tenon_runtime::{Progress, Runner, store_error};
 use tenon_store::Version;
 use tenon_store::engine::{Abort, Change, Record, Turn, Txn};
 
+use crate::grant::Grant;
+use crate::pending::{Booking, Pending, Stage};
 use crate::prepare::{Path, Prepared};
 use crate::service::Tenon;
-use crate::tenants::Grant;
 use crate::transact::{encode_uint, store_expiry, transact};
 
-/// A request that has begun and not ended.
-pub enum Pending {
-    Call(RequestId, Call),
-    /// It is between two attempts.
-    Retry {
-        encoded: Vec<u8>,
-        grant: Arc<Grant>,
-        txn: Box<Txn>,
-    },
-}
-
-impl Pending {
-    /// What its transaction holds, with the cold records that it has asked for.
-    pub fn memory_bytes(&mut self) -> usize {
-        match self {
-            Self::Call(_, call) => call.memory_bytes(),
-            Self::Retry { encoded, txn, .. } => encoded.len() + txn.memory_bytes(),
-        }
-    }
-}
-
 /// What is left of a request after a slice, and what that needs.
-type Unfinished = Option<Box<(Pending, Next)>>;
+type Unfinished = Option<Box<(Stage, Next)>>;
 
 /// A worker's means, for one slice.
 pub struct Executor<'a> {
@@ -66,7 +46,13 @@ impl Executor<'_> {
         grant: &Arc<Grant>,
         prepared: &Prepared,
         out: &mut Vec<u8>,
-    ) -> Unfinished {
+    ) -> Option<(Box<Pending>, Next)> {
+        let unfinished = self.first_slice(grant, prepared, out)?;
+        suspend(unfinished, (prepared.id, grant.clone(), Booking::new(&grant.account)), out)
+    }
+
+    #[inline(always)]
+    fn first_slice(&mut self, grant: &Grant, prepared: &Prepared, out: &mut Vec<u8>) -> Unfinished {
         let (id, tenant, context) = (prepared.id, &grant.tenant, (self.turn, self.waker));
         match (prepared.path, &prepared.key) {
             (Path::Call(function, args), key) => follow(id, out, |out| {
@@ -84,22 +70,26 @@ impl Executor<'_> {
     }
 
     /// Runs the next slice of a request, and leaves in `place` what is then left of it.
-    pub fn resume(&mut self, place: &mut Option<Pending>, slice: &mut Slice<Tenon>) -> Next {
+    pub fn resume(&mut self, place: &mut Option<Box<Pending>>, slice: &mut Slice<Tenon>) -> Next {
         let (context, start, out) =
             ((self.turn, self.waker), slice.replies.len(), &mut *slice.replies);
-        let unfinished = match place.take().expect("a request is pending") {
-            Pending::Call(id, call) => {
-                follow(id, out, |out| self.runner.resume(call, context, out))
-            }
-            Pending::Retry { encoded, grant, mut txn } => {
+        let Pending { id, grant, stage, booking } = *place.take().expect("a request is pending");
+        let unfinished = match (grant.check(), stage) {
+            (Err(error), _) => refuse(out, id, &error),
+            (_, Stage::Call(call)) => follow(id, out, |out| self.runner.resume(call, context, out)),
+            (_, Stage::Retry(encoded, mut txn)) => {
                 let next = transact(&encoded, &grant.tenant, &mut txn, context, out);
-                (next != Next::Done)
-                    .then(|| Box::new((Pending::Retry { encoded, grant, txn }, next)))
+                (next != Next::Done).then(|| Box::new((Stage::Retry(encoded, txn), next)))
             }
+            (_, Stage::Load(encoded)) => self.start_general(
+                &grant,
+                &Prepared { encoded: &encoded, id, ..Prepared::NONE },
+                out,
+            ),
         };
+        let suspended = unfinished.and_then(|it| suspend(it, (id, grant, booking), out));
         self.hold_if_early(start, slice);
-        unfinished.map_or(Next::Done, |unfinished| {
-            let (pending, next) = *unfinished;
+        suspended.map_or(Next::Done, |(pending, next)| {
             *place = Some(pending);
             next
         })
@@ -108,7 +98,7 @@ impl Executor<'_> {
     #[inline(never)]
     fn start_general(
         &mut self,
-        grant: &Arc<Grant>,
+        grant: &Grant,
         prepared: &Prepared,
         out: &mut Vec<u8>,
     ) -> Unfinished {
@@ -116,13 +106,14 @@ impl Executor<'_> {
         let request = Request::decode(&mut { encoded }).expect("it was decoded before");
         match (request.operation, prepared.key) {
             (Operation::Call { function, args }, _) => {
-                return match grant.extensions.find(function, self.turn) {
-                    Ok(found) => self.start(
+                return match grant.extensions.poll_find(function, self.turn, self.waker) {
+                    Poll::Ready(Ok(found)) => self.first_slice(
                         grant,
                         &Prepared { path: Path::Call(found, args), ..*prepared },
                         out,
                     ),
-                    Err(error) => refuse(out, id, &error),
+                    Poll::Ready(Err(error)) => refuse(out, id, &error),
+                    Poll::Pending => Some(Box::new((Stage::Load(encoded.into()), Next::Wait))),
                 };
             }
             // A lone put needs a transaction only to wait: for a reserved key, or for room.
@@ -147,7 +138,7 @@ impl Executor<'_> {
         let next = transact(encoded, &grant.tenant, self.txn, (self.turn, self.waker), out);
         (next != Next::Done).then(|| {
             let txn = Box::new(mem::take(self.txn));
-            Box::new((Pending::Retry { encoded: encoded.into(), grant: grant.clone(), txn }, next))
+            Box::new((Stage::Retry(encoded.into(), txn), next))
         })
     }
 }
@@ -170,10 +161,24 @@ fn follow(
         Progress::Ended(Err(error)) => refuse(out, id, &error),
         Progress::Yielded(mut call) => {
             let next = if call.is_queued() { Next::Insist } else { Next::Resume };
-            Some(Box::new((Pending::Call(id, call), next)))
+            Some(Box::new((Stage::Call(call), next)))
         }
-        Progress::Waiting(call) => Some(Box::new((Pending::Call(id, call), Next::Wait))),
+        Progress::SetAside(call) => Some(Box::new((Stage::Call(call), Next::Aside))),
+        Progress::Waiting(call) => Some(Box::new((Stage::Call(call), Next::Wait))),
     }
+}
+
+/// Keeps what is left of a request, unless its tenant has no room for that.
+#[inline(never)]
+#[expect(clippy::boxed_local, reason = "the box keeps the results of short requests small")]
+fn suspend(
+    unfinished: Box<(Stage, Next)>,
+    (id, grant, mut booking): (RequestId, Arc<Grant>, Booking),
+    out: &mut Vec<u8>,
+) -> Option<(Box<Pending>, Next)> {
+    let (mut stage, next) = *unfinished;
+    booking.update(&mut stage).inspect_err(|error| reply::encode_error(out, id, error)).ok()?;
+    Some((Box::new(Pending { id, grant, stage, booking }), next))
 }
 
 #[cold]

@@ -7,7 +7,7 @@ use tenon_protocol::{Error, List, Operation, Request, RequestId, Session};
 use tenon_runtime::Function;
 use tenon_store::engine::{Burst, Key, Turn};
 
-use crate::tenants::Grant;
+use crate::grant::Grant;
 use crate::transact::store_table;
 
 /// What has been looked up for a request ahead of its turn. Whatever is missing is looked up again
@@ -74,8 +74,7 @@ pub fn prepare<'a>(
             | Operation::Expire { table, key, .. } => (store_table(table), key, true),
             Operation::Call { function: name, mut args } => {
                 if called.is_none_or(|(last_name, _)| last_name != name) {
-                    called =
-                        grant.extensions.find(name, turn).ok().map(|function| (name, function));
+                    called = grant.extensions.find(name, turn).map(|function| (name, function));
                 }
                 let Some((_, function)) = called else { continue };
                 prepared.path = Path::Call(function, args);

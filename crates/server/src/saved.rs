@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use tenon_protocol::control::OPERATOR;
-use tenon_protocol::{Error, ErrorKind};
+use tenon_protocol::{Error, ErrorKind, Quotas};
 use tenon_runtime::{Reserved, SavedExtension, saved_extensions, store_error, sweep_extensions};
 use tenon_store::{Store, Table, Tenant, TenantId};
 
@@ -18,6 +18,8 @@ pub struct SavedTenant {
     pub name: String,
     /// The SHA-256 of its token.
     pub token_hash: [u8; 32],
+    /// The quotas that the operator has set.
+    pub quotas: Quotas,
     /// Its records.
     pub tenant: Tenant,
     /// Its extensions, by name.
@@ -31,17 +33,19 @@ pub fn saved_tenants(store: &Store) -> Result<Vec<SavedTenant>, Error> {
         // A running server may have deleted it since.
         if let Some(tenant) = store.tenant(record.id()).filter(|_| name != OPERATOR) {
             let extensions = saved_extensions(store, tenant.id())?;
-            tenants.push(SavedTenant { name, token_hash: record.token_hash, tenant, extensions });
+            let TenantRecord { token_hash, quotas, .. } = record;
+            tenants.push(SavedTenant { name, token_hash, quotas, tenant, extensions });
         }
     }
     Ok(tenants)
 }
 
 /// What a name stands for. The operator has one too, with [`TenantId::RESERVED`].
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct TenantRecord {
     id: u32,
     pub token_hash: TokenHash,
+    pub quotas: Quotas,
 }
 
 impl Reserved for TenantRecord {
@@ -50,8 +54,8 @@ impl Reserved for TenantRecord {
 }
 
 impl TenantRecord {
-    pub fn new(TenantId(id): TenantId, token_hash: TokenHash) -> Self {
-        Self { id, token_hash }
+    pub fn new(TenantId(id): TenantId, token_hash: TokenHash, quotas: Quotas) -> Self {
+        Self { id, token_hash, quotas }
     }
 
     pub fn id(&self) -> TenantId {

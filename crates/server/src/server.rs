@@ -1,26 +1,36 @@
 //! Starts and stops a server.
 
 use std::io;
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
+use std::net::{SocketAddr, TcpListener};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::thread;
+use std::time::Duration;
 
-use socket2::{Domain, Socket, Type};
-use tenon_dispatch::{Pool, Stats};
+use rustix::process::{Resource, getrlimit};
+use socket2::{Domain, Socket, TcpKeepalive, Type};
+use tenon_dispatch::{Pool, Settings, Stats};
 use tenon_protocol::Url;
 use tenon_runtime::Runtime;
-use tenon_store::Store;
+use tenon_store::{Options, Store};
 
-use crate::Config;
-use crate::control::{Control, ControlThreads};
+use crate::account::Resources;
+use crate::control::Control;
+use crate::control_threads::ControlThreads;
 use crate::data_folder::{DataFolder, STORE_FOLDER};
 use crate::service::Tenon;
 use crate::tenants::Tenants;
+use crate::{Config, TlsFiles};
 
 /// How many connections may wait to be accepted.
 const BACKLOG: i32 = 4096;
+
+/// A client whose machine has gone loses its connection after a minute of silence and six probes.
+const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
+    .with_time(Duration::from_secs(60))
+    .with_interval(Duration::from_secs(10))
+    .with_retries(6);
 
 /// More workers than this is a mistake in typing.
 const MOST_WORKERS: usize = 1024;
@@ -32,6 +42,19 @@ pub enum StartError {
     /// The address is taken, or not this machine's.
     #[error("cannot listen on {0}: {1}; choose another address with --listen")]
     Listen(SocketAddr, io::Error),
+    /// The address can be reached from other machines, and there is no TLS.
+    #[error(
+        "without TLS, tokens and records would cross the network to {0} unencrypted; give --tls-cert and --tls-key, or --allow-plaintext on a network that you trust"
+    )]
+    Plaintext(SocketAddr),
+    /// This file of the certificates or the key is of no use, for this reason.
+    #[error("cannot use {0:?} for TLS: {1}")]
+    Tls(PathBuf, String),
+    /// The advertised address is malformed.
+    #[error(
+        "{0:?} cannot stand in a URL; give --advertise HOST or HOST:PORT, with an IPv6 address in brackets"
+    )]
+    Advertise(String),
     /// The data folder cannot be made or written.
     #[error("cannot use the data folder {0:?}: {1}; choose another with --data")]
     Folder(PathBuf, io::Error),
@@ -95,35 +118,68 @@ impl Running {
     }
 }
 
-impl Server {
-    /// Starts a server, which takes requests as soon as this returns.
-    pub fn start(config: Config) -> Result<Self, StartError> {
+/// A server that has its address, its key and its folder, and no thread yet. What is left needs no
+/// privileges, so this is when to give them up.
+pub struct Bound {
+    config: Config,
+    workers: NonZeroUsize,
+    options: Options,
+    settings: Settings,
+    folder: DataFolder,
+    listener: TcpListener,
+    address: SocketAddr,
+}
+
+impl Bound {
+    /// The first half of [`Server::start`].
+    pub fn new(config: Config) -> Result<Self, StartError> {
         let workers = config.workers.or(thread::available_parallelism().ok());
         let workers = workers.unwrap_or(NonZeroUsize::MIN);
         if workers.get() > MOST_WORKERS {
             return Err(StartError::TooManyWorkers);
         }
+        if config.tls.is_none()
+            && !config.allow_plaintext
+            && !config.listen.ip().to_canonical().is_loopback()
+        {
+            return Err(StartError::Plaintext(config.listen));
+        }
+        let tls = config.tls.as_ref().map(TlsFiles::load).transpose()?;
+        let settings = Settings { tls, steals: config.stealing, steers: config.steering };
         let options = config.store_options(&config.data.join(STORE_FOLDER), workers)?;
-        let folder = DataFolder::open(&config.data)?;
+        let mut folder = DataFolder::open(&config.data)?;
         let (listener, address) =
             listen(config.listen).map_err(|cause| StartError::Listen(config.listen, cause))?;
+        folder.endpoint = (config.endpoint(address)?, config.tls.is_some());
+        Ok(Self { config, workers, options, settings, folder, listener, address })
+    }
 
-        let store = Store::open(options)?;
+    /// The second half.
+    pub fn start(self) -> Result<Server, StartError> {
+        let Self { config, workers, options, settings, folder, listener, address } = self;
+        let store = Store::open(match &config.shared_tier {
+            Some(url) => options.shared_tier(tenon_tier::open(url)?, config.disk_cache_bytes),
+            None => options,
+        })?;
         let runtime = Runtime::in_folder(folder.builds());
+        let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        let resources = Resources::new(config.whole_memory_bytes(), descriptors);
         let (tenants, [admin_url, default_url]) =
-            Tenants::open(store.clone(), runtime.clone(), folder, reachable(address))?;
+            Tenants::open(store.clone(), runtime.clone(), folder, resources)?;
         let stats = Stats::new(workers);
         let control = Arc::new(Control { tenants, runtime, store, stats: stats.clone() });
-        let (threads, queues) =
-            ControlThreads::start(&control, workers).map_err(StartError::Threads)?;
-        let pool = Pool::start(Tenon { control: control.clone(), queues }, listener, &stats)
-            .map_err(StartError::Threads)?;
-        Ok(Self {
-            address,
-            admin_url,
-            default_url,
-            running: Some(Running { pool, threads, control }),
-        })
+        let threads = ControlThreads::start(&control, workers).map_err(StartError::Threads)?;
+        let service = Tenon::new(&control, &threads.queues);
+        let pool = Pool::start(service, listener, settings, &stats).map_err(StartError::Threads)?;
+        let running = Some(Running { pool, threads, control });
+        Ok(Server { address, admin_url, default_url, running })
+    }
+}
+
+impl Server {
+    /// Starts a server, which takes requests as soon as this returns.
+    pub fn start(config: Config) -> Result<Self, StartError> {
+        Bound::new(config)?.start()
     }
 
     /// Answers the requests that it has received, and closes the store. After an error, the next
@@ -159,17 +215,10 @@ impl Drop for Server {
 fn listen(address: SocketAddr) -> io::Result<(TcpListener, SocketAddr)> {
     let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
     socket.set_reuse_address(true)?;
+    // Accepted sockets inherit it.
+    socket.set_tcp_keepalive(&KEEPALIVE)?;
     socket.bind(&address.into())?;
     socket.listen(BACKLOG)?;
     let listener = TcpListener::from(socket);
     listener.local_addr().map(|address| (listener, address))
-}
-
-/// Where a client on this machine finds a server that listens on `address`.
-fn reachable(address: SocketAddr) -> SocketAddr {
-    match address {
-        _ if !address.ip().is_unspecified() => address,
-        SocketAddr::V4(_) => (Ipv4Addr::LOCALHOST, address.port()).into(),
-        SocketAddr::V6(_) => (Ipv6Addr::LOCALHOST, address.port()).into(),
-    }
 }

@@ -3,43 +3,38 @@
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
-use tenon_dispatch::{Account, Intake, Next, Service, Slice};
-use tenon_protocol::control::{self, Command};
+use tenon_dispatch::{Intake, Next, Service, Slice};
+use tenon_protocol::control::{self, Command, Token};
 use tenon_protocol::frame::{Header, Kind};
-use tenon_protocol::{Error, ErrorKind, limits, reply};
-use tenon_runtime::{Runner, store_error};
+use tenon_protocol::{Error, ErrorKind, Request, limits, reply};
+use tenon_runtime::{Pace, Runner, store_error};
 use tenon_sandbox_compiler::SOURCE_LIMIT_BYTES;
+use tenon_store::TenantId;
 use tenon_store::engine::{Session, Txn};
 
+use crate::account::Account;
 use crate::batch::Batch;
-use crate::control::{Control, Job, Queues};
-use crate::operation::{Executor, Pending};
-use crate::sessions::Sessions;
-use crate::tenants::Identity;
+use crate::control::Control;
+use crate::control_threads::{Job, Queues};
+use crate::grant::Identity;
+use crate::operation::Executor;
+use crate::peer::Peer;
+use crate::pending::Pending;
 
 /// The largest command that is queued: a push of the longest source, with its names.
 const COMMAND_BYTES: usize = SOURCE_LIMIT_BYTES + (4 << 10);
 
-/// The account of connections on which no tenant has signed in.
-const NOBODY: Account = Account(0);
-
 pub struct Tenon {
-    pub control: Arc<Control>,
-    pub queues: Queues,
-}
-
-#[derive(Default)]
-pub struct Peer {
-    sessions: Arc<Sessions>,
-    /// The first tenant to sign in. The connection lives on its home worker, and its batches use its
-    /// CPU time; a request that outlasts its first slice uses its own tenant's.
-    account: Option<Account>,
+    control: Arc<Control>,
+    queues: Arc<Queues>,
+    operator: Arc<Account>,
+    stranger: Arc<Account>,
 }
 
 pub enum Work {
     Batch(Batch),
     /// One request that its batch has left behind. It is taken out while it runs.
-    Request(Option<Pending>),
+    Request(Option<Box<Pending>>),
 }
 
 pub struct Local {
@@ -50,17 +45,31 @@ pub struct Local {
 }
 
 impl Service for Tenon {
+    type Account = Account;
     type Peer = Peer;
     type Work = Work;
     type Local = Local;
 
-    fn local(&self, worker: usize) -> Local {
-        let runner = Runner::new().expect("a worker that has just started can map a stack");
+    fn local(&self, worker: usize, reviewer: Waker) -> Local {
+        self.control.tenants.reviewers.lock().push(reviewer);
+        let runner = Runner::new(Pace::Shared).expect("a new worker gets a stack and a timer");
         Local { session: Session::new(worker), runner, txn: Txn::default() }
     }
 
+    fn stranger(&self) -> &Arc<Account> {
+        &self.stranger
+    }
+
+    fn room_for_strangers(&self) -> usize {
+        self.control.tenants.resources.room_for_strangers()
+    }
+
+    fn review(&self, peer: &Peer) -> Result<(), Error> {
+        peer.review()
+    }
+
     fn frame_limit_bytes(&self, peer: &Peer) -> usize {
-        match peer.sessions.has_signed_in() {
+        match peer.account().is_some() {
             true => limits::REQUEST_BYTES,
             false => limits::ANONYMOUS_REQUEST_BYTES,
         }
@@ -74,14 +83,23 @@ impl Service for Tenon {
     ) -> Result<(), Error> {
         match header.kind {
             Kind::Batch | Kind::Pipeline => {
+                // Tenants that share a batch share its cost, which falls to the first of them.
+                let first =
+                    peer.sessions.is_shared.then(|| Request::decode(&mut &body[..]).ok()).flatten();
+                let payer = first.and_then(|request| peer.sessions.grant(request.session).ok());
+                let account = payer
+                    .map(|grant| &grant.account)
+                    .or(peer.account())
+                    .unwrap_or(&self.stranger)
+                    .clone();
                 let batch = Batch::new(header, body, peer.sessions.clone());
-                intake.queue(peer.account.unwrap_or(NOBODY), Work::Batch(batch));
+                intake.queue(account, Work::Batch(batch), std::mem::take(&mut peer.copied_bytes));
             }
             Kind::Control => {
                 let request = control::Request::decode(&body)?;
                 let id = request.id;
                 if let Err(error) = self.take_command(peer, request, body.len(), intake) {
-                    intake.claim().answer(|out| reply::encode_error(out, id, &error));
+                    reply::encode_error(intake.answers, id, &error);
                 }
             }
             Kind::Replies => {
@@ -89,6 +107,16 @@ impl Service for Tenon {
             }
         }
         Ok(())
+    }
+
+    fn may_begin(&self, work: &Work, account: &Account) -> bool {
+        // One tenant must not hold up the others in its batch; its calls are refused instead.
+        !account.is_crowded() || matches!(work, Work::Batch(batch) if batch.sessions.is_shared)
+    }
+
+    fn release(&self, work: &mut Work) {
+        let (Work::Batch(Batch { pending, .. }) | Work::Request(pending)) = work;
+        pending.iter_mut().for_each(|pending| pending.rewind());
     }
 
     fn run(
@@ -126,6 +154,12 @@ impl Service for Tenon {
 }
 
 impl Tenon {
+    pub fn new(control: &Arc<Control>, queues: &Arc<Queues>) -> Self {
+        let resources = &control.tenants.resources;
+        let (operator, stranger) =
+            (resources.account(TenantId::RESERVED.0, Arc::default()), resources.stranger());
+        Self { control: control.clone(), queues: queues.clone(), operator, stranger }
+    }
     fn take_command(
         &self,
         peer: &mut Peer,
@@ -141,19 +175,31 @@ impl Tenon {
         }
         let Command::SignIn { name, token } = &command else {
             let identity = peer.sessions.identity(session)?.clone();
-            return self.queues.submit(Job {
-                id,
-                identity,
-                command,
-                claim: intake.claim().defer(),
-            });
+            return self.queues.submit(Job { id, identity, command, claim: intake.defer() });
         };
-        let identity = self.control.tenants.sign_in(name, token);
-        Arc::make_mut(&mut peer.sessions).bind(session, identity.clone().ok());
-        if let (Identity::Tenant(grant), None) = (identity?, peer.account) {
-            intake.steer(*peer.account.insert(grant.account()));
-        }
-        intake.claim().answer(|out| control::encode_answer(out, id, &()));
+        self.sign_in(peer, session, (name, token), intake)
+            .inspect_err(|_| peer.sign_out(session))?;
+        control::encode_answer(intake.answers, id, &());
         Ok(())
+    }
+
+    fn sign_in(
+        &self,
+        peer: &mut Peer,
+        session: tenon_protocol::Session,
+        (name, token): (&str, &Token),
+        intake: &mut Intake<Self>,
+    ) -> Result<(), Error> {
+        let identity = self.control.tenants.sign_in(name, token)?;
+        let account = match &identity {
+            Identity::Tenant(grant) => grant.account.clone(),
+            Identity::Operator => self.operator.clone(),
+        };
+        let is_first = peer.account().is_none();
+        let outcome = peer.sign_in(session, identity, &account);
+        if is_first && peer.account().is_some() {
+            intake.sign_in(account);
+        }
+        outcome
     }
 }

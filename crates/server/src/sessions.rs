@@ -4,31 +4,43 @@ use std::sync::Arc;
 
 use tenon_protocol::{Error, ErrorKind, Session};
 
-use crate::tenants::{Grant, Identity};
+use crate::grant::{Grant, Identity};
 
 /// Sessions lie in chunks, so that a sign-in copies little when a frame holds the table.
 const CHUNK: usize = 256;
 
+const SESSION_BYTES: usize = size_of::<Option<Identity>>();
+
 /// Each frame holds the table as it was when the frame came, so a later sign-in under the same
 /// number cannot lend it another tenant's rights.
 #[derive(Clone, Default)]
-pub struct Sessions(Vec<Arc<Vec<Option<Identity>>>>);
+pub struct Sessions {
+    chunks: Vec<Arc<Vec<Option<Identity>>>>,
+    /// Whether more than one tenant has signed in.
+    pub is_shared: bool,
+}
 
 impl Sessions {
     pub fn bind(&mut self, session: Session, identity: Option<Identity>) {
         let (chunk, place) = (usize::from(session.0) / CHUNK, usize::from(session.0) % CHUNK);
-        if identity.is_none() && self.find(session).is_none() {
-            return;
-        }
-        self.0.resize_with(self.0.len().max(chunk + 1), Arc::default);
-        let chunk = Arc::make_mut(&mut self.0[chunk]);
+        self.chunks.resize_with(self.chunks.len().max(chunk + 1), Arc::default);
+        let chunk = Arc::make_mut(&mut self.chunks[chunk]);
         chunk.resize(chunk.len().max(place + 1), None);
         chunk[place] = identity;
     }
 
-    /// Whether any sign-in has succeeded.
-    pub fn has_signed_in(&self) -> bool {
-        !self.0.is_empty()
+    /// The most that the table can take with this session in it.
+    pub fn bytes_with(&self, session: Session) -> usize {
+        self.chunks.len().max(usize::from(session.0) / CHUNK + 1) * CHUNK * SESSION_BYTES
+    }
+
+    /// The same for what one sign-in may copy.
+    pub fn most_copied_bytes(&self) -> usize {
+        (self.chunks.len() + CHUNK) * SESSION_BYTES
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Identity> {
+        self.chunks.iter().flat_map(|chunk| chunk.iter().flatten())
     }
 
     #[inline]
@@ -43,33 +55,8 @@ impl Sessions {
     }
 
     #[inline]
-    fn find(&self, session: Session) -> Option<&Identity> {
+    pub fn find(&self, session: Session) -> Option<&Identity> {
         let number = usize::from(session.0);
-        self.0.get(number / CHUNK)?.get(number % CHUNK)?.as_ref()
-    }
-}
-
-impl Identity {
-    /// Fails once its token no longer holds.
-    #[inline]
-    pub fn check(&self) -> Result<&Self, Error> {
-        match self {
-            Self::Tenant(grant) if grant.is_revoked() => Err(Error::new(
-                ErrorKind::Unauthorized,
-                "the tenant has been deleted or its token rotated; sign in with its new URL",
-            )),
-            _ => Ok(self),
-        }
-    }
-
-    #[inline]
-    pub fn grant(&self) -> Result<&Arc<Grant>, Error> {
-        match self {
-            Self::Tenant(grant) => Ok(grant),
-            Self::Operator => Err(Error::new(
-                ErrorKind::Unauthorized,
-                "the operator has no records or extensions; use a tenant's URL",
-            )),
-        }
+        self.chunks.get(number / CHUNK)?.get(number % CHUNK)?.as_ref()
     }
 }

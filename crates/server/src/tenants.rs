@@ -2,82 +2,50 @@
 //! in memory; each change is committed to the store before it shows there.
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::Waker;
 
 use parking_lot::{Mutex, RwLock};
 use sha2::{Digest, Sha256};
-use tenon_dispatch::Account;
 use tenon_protocol::control::{OPERATOR, TenantInfo, Token};
-use tenon_protocol::{Error, ErrorKind, Url};
+use tenon_protocol::{Error, ErrorKind, QuotaChanges, Quotas, Url};
 use tenon_runtime::{Extensions, Runtime, check_name, quoted, store_error};
 use tenon_store::{Store, Tenant, TenantId};
 
 use crate::StartError;
+use crate::account::Resources;
 use crate::data_folder::DataFolder;
+use crate::grant::{Grant, Identity};
 use crate::saved::{self, TenantRecord, TokenHash};
 
 /// The tenant that every server has.
 const DEFAULT: &str = "default";
 
-/// What one token of a tenant allows, for as long as it is the tenant's token.
-pub struct Grant {
-    pub tenant: Tenant,
-    pub extensions: Arc<Extensions>,
-    is_revoked: AtomicBool,
-    pub name: String,
-    token_hash: TokenHash,
-}
-
-impl Grant {
-    #[inline]
-    pub fn is_revoked(&self) -> bool {
-        self.is_revoked.load(Ordering::SeqCst)
-    }
-
-    pub fn account(&self) -> Account {
-        Account(self.tenant.id().0)
-    }
-
-    pub fn info(&self) -> TenantInfo {
-        let tenon_store::Usage { records, stored_bytes } = self.tenant.usage();
-        let extensions = self.extensions.list().len() as u64;
-        TenantInfo {
-            name: self.name.clone(),
-            records,
-            stored_bytes,
-            extensions,
-            ..TenantInfo::default()
-        }
-    }
-
-    fn new(name: &str, token_hash: TokenHash, tenant: Tenant, extensions: Arc<Extensions>) -> Self {
-        let is_revoked = AtomicBool::new(false);
-        Self { tenant, extensions, is_revoked, name: name.to_owned(), token_hash }
-    }
-
-    fn revoke(&self) {
-        self.is_revoked.store(true, Ordering::SeqCst);
-    }
-}
-
-/// Who has signed in.
+/// A tenant's present grant, and what the store holds of it.
 #[derive(Clone)]
-pub enum Identity {
-    Operator,
-    Tenant(Arc<Grant>),
+struct Member {
+    grant: Arc<Grant>,
+    record: TenantRecord,
+}
+
+impl Member {
+    fn info(&self) -> TenantInfo {
+        let Grant { name, account, extensions, .. } = &*self.grant;
+        account.info(name, self.record.quotas.clone(), extensions)
+    }
 }
 
 pub struct Tenants {
-    grants: RwLock<BTreeMap<String, Arc<Grant>>>,
-    /// Held for the whole of a change, which waits for the disk, so that `grants` need not be.
+    members: RwLock<BTreeMap<String, Member>>,
+    /// Held for the whole of a change, which waits for the disk, so that `members` need not be.
     changing: Mutex<()>,
     operator_hash: TokenHash,
+    pub resources: Resources,
+    /// Each has a worker close the connections of tokens that no longer hold.
+    pub reviewers: Mutex<Vec<Waker>>,
     store: Store,
     runtime: Runtime,
     folder: DataFolder,
-    address: SocketAddr,
 }
 
 impl Tenants {
@@ -87,14 +55,15 @@ impl Tenants {
         store: Store,
         runtime: Runtime,
         folder: DataFolder,
-        address: SocketAddr,
+        resources: Resources,
     ) -> Result<(Self, [Url; 2]), StartError> {
         let mut records = TenantRecord::all(&store)?;
         if let Err(cause) = saved::sweep(&store, &records) {
             tracing::warn!(%cause, "what is left of deleted tenants stays until the next start");
         }
-        let (grants, changing, operator_hash) = Default::default();
-        let mut tenants = Self { grants, changing, operator_hash, store, runtime, folder, address };
+        let (members, changing, operator_hash, reviewers) = Default::default();
+        let mut tenants =
+            Self { members, changing, operator_hash, resources, reviewers, store, runtime, folder };
         let urls = [
             tenants.keep_url(OPERATOR, TenantId::RESERVED, &mut records)?,
             tenants.keep_url(DEFAULT, TenantId::DEFAULT, &mut records)?,
@@ -102,7 +71,9 @@ impl Tenants {
         for (name, record) in records {
             match tenants.store.tenant(record.id()) {
                 _ if name == OPERATOR => tenants.operator_hash = record.token_hash,
-                Some(tenant) => tenants.grant(tenants.load(&name, record.token_hash, tenant)?),
+                Some(tenant) => {
+                    tenants.enrol(Member { grant: tenants.load(&name, &tenant)?, record })
+                }
                 None => return Err(StartError::TenantMissing(name)),
             }
         }
@@ -122,7 +93,8 @@ impl Tenants {
             Some(url) if Some(hash(&url.token)) == saved_hash => url.token.clone(),
             _ => {
                 let token = new_token();
-                let record = TenantRecord::new(id, hash(&token));
+                let quotas = records.get(name).map(|it| it.quotas.clone()).unwrap_or_default();
+                let record = TenantRecord::new(id, hash(&token), quotas);
                 record.save(&self.store, name)?;
                 if records.insert(name.to_owned(), record).is_some() {
                     tracing::warn!("{name}.url was missing or wrong, so {name} has a new token");
@@ -130,7 +102,7 @@ impl Tenants {
                 token
             }
         };
-        let url = self.url(name, token);
+        let url = self.folder.url(name, token);
         if found.as_ref() != Some(&url) {
             let written = self.folder.draft_url(&url).and_then(|draft| draft.publish());
             written.map_err(|cause| StartError::Folder(self.folder.path.clone(), cause))?;
@@ -142,9 +114,9 @@ impl Tenants {
         let token_hash = hash(token);
         let identity = match name {
             OPERATOR => (token_hash == self.operator_hash).then_some(Identity::Operator),
-            _ => {
-                self.find(name).ok().filter(|it| it.token_hash == token_hash).map(Identity::Tenant)
-            }
+            _ => (self.members.read().get(name))
+                .filter(|member| member.record.token_hash == token_hash)
+                .map(|member| Identity::Tenant(member.grant.clone())),
         };
         identity.ok_or_else(|| {
             Error::new(
@@ -154,16 +126,23 @@ impl Tenants {
         })
     }
 
-    pub fn find(&self, name: &str) -> Result<Arc<Grant>, Error> {
-        self.grants.read().get(name).cloned().ok_or_else(|| no_tenant(name))
+    pub fn info(&self, name: &str) -> Result<TenantInfo, Error> {
+        Ok(self.find(name)?.info())
+    }
+
+    /// The same for the holder of `grant`, and never for a later tenant of its name.
+    pub fn info_of(&self, grant: &Grant) -> Result<TenantInfo, Error> {
+        let info = self.info(&grant.name);
+        grant.check().and(info)
     }
 
     pub fn list(&self) -> Vec<TenantInfo> {
-        let grants: Vec<_> = self.grants.read().values().cloned().collect();
-        grants.iter().map(|grant| grant.info()).collect()
+        let members: Vec<_> = self.members.read().values().cloned().collect();
+        members.iter().map(Member::info).collect()
     }
 
-    pub fn create(&self, name: &str) -> Result<Token, Error> {
+    pub fn create(&self, name: &str, quotas: Quotas) -> Result<Token, Error> {
+        check_quotas(&quotas)?;
         check_name("a tenant", name)?;
         if name == OPERATOR {
             let message = format!("{OPERATOR:?} is the operator's name; choose another");
@@ -177,7 +156,9 @@ impl Tenants {
         }
         let tenant = self.store.create_tenant().map_err(store_error)?;
         let (id, token) = (tenant.id(), new_token());
-        let saved = self.load(name, hash(&token), tenant).and_then(|grant| self.commit(grant));
+        let record = TenantRecord::new(id, hash(&token), quotas);
+        let saved =
+            self.load(name, &tenant).and_then(|grant| self.commit(Member { grant, record }));
         // The record may have been committed for all that, and must never outlast its tenant.
         if saved.is_err() && TenantRecord::delete(&self.store, name).is_ok() {
             _ = self.store.remove_tenant(id);
@@ -187,10 +168,25 @@ impl Tenants {
         Ok(token)
     }
 
+    pub fn update(&self, name: &str, changes: QuotaChanges) -> Result<TenantInfo, Error> {
+        let _changing = self.changing.lock();
+        let mut member = self.find(name)?;
+        for (quota, value) in &changes {
+            match value {
+                Some(value) => member.record.quotas.insert(*quota, *value),
+                None => member.record.quotas.remove(quota),
+            };
+        }
+        check_quotas(&member.record.quotas)?;
+        self.commit(member.clone())?;
+        tracing::info!(tenant = name, ?changes, "changed quotas");
+        Ok(member.info())
+    }
+
     pub fn rotate(&self, name: &str) -> Result<Token, Error> {
         let (_changing, token) = (self.changing.lock(), new_token());
         let draft =
-            (name == DEFAULT).then(|| self.folder.draft_url(&self.url(name, token.clone())));
+            (name == DEFAULT).then(|| self.folder.draft_url(&self.folder.url(name, token.clone())));
         let draft = draft.transpose().map_err(|cause| {
             Error::new(ErrorKind::Unavailable, format!("cannot write {DEFAULT}.url: {cause}"))
         })?;
@@ -216,10 +212,10 @@ impl Tenants {
             return Err(Error::new(ErrorKind::Invalid, message));
         }
         let _changing = self.changing.lock();
-        let grant = self.find(name)?;
+        let grant = self.find(name)?.grant;
         TenantRecord::delete(&self.store, name)?;
-        self.grants.write().remove(name);
-        grant.revoke();
+        self.members.write().remove(name);
+        self.revoke(&grant);
         // In this order, so that a push that is under way cannot save an extension afterwards.
         let removed = self.store.remove_tenant(grant.tenant.id()).map_err(store_error);
         if let Err(cause) = removed.and_then(|()| grant.extensions.clear()) {
@@ -229,34 +225,47 @@ impl Tenants {
         Ok(())
     }
 
-    fn load(&self, name: &str, token_hash: TokenHash, tenant: Tenant) -> Result<Grant, Error> {
-        let extensions = Extensions::open(&self.runtime, &self.store, &tenant)?;
-        Ok(Grant::new(name, token_hash, tenant, Arc::new(extensions)))
+    fn find(&self, name: &str) -> Result<Member, Error> {
+        self.members.read().get(name).cloned().ok_or_else(|| no_tenant(name))
+    }
+
+    fn load(&self, name: &str, tenant: &Tenant) -> Result<Arc<Grant>, Error> {
+        let extensions = Extensions::open(&self.runtime, &self.store, tenant)?;
+        let account = self.resources.account(tenant.id().0, extensions.kills().clone());
+        Ok(Grant::new(name, Arc::new(extensions), account))
     }
 
     fn replace_token(&self, name: &str, token_hash: TokenHash) -> Result<(), Error> {
-        let old = self.find(name)?;
-        if old.token_hash == token_hash {
-            return Ok(());
+        let Member { grant: old, mut record } = self.find(name)?;
+        if std::mem::replace(&mut record.token_hash, token_hash) != token_hash {
+            let grant = Grant::new(name, old.extensions.clone(), old.account.clone());
+            self.commit(Member { grant, record })?;
+            self.revoke(&old);
         }
-        self.commit(Grant::new(name, token_hash, old.tenant.clone(), old.extensions.clone()))
-    }
-
-    fn commit(&self, grant: Grant) -> Result<(), Error> {
-        TenantRecord::new(grant.tenant.id(), grant.token_hash).save(&self.store, &grant.name)?;
-        self.grant(grant);
         Ok(())
     }
 
-    /// Puts a grant in force, and revokes the one before.
-    fn grant(&self, grant: Grant) {
-        let old = self.grants.write().insert(grant.name.clone(), Arc::new(grant));
-        old.inspect(|old| old.revoke());
+    fn commit(&self, member: Member) -> Result<(), Error> {
+        member.record.save(&self.store, &member.grant.name)?;
+        self.enrol(member);
+        Ok(())
     }
 
-    fn url(&self, name: &str, token: Token) -> Url {
-        Url { name: name.to_owned(), token, address: self.address.to_string(), is_tls: false }
+    /// Puts a tenant's grant and quotas in force.
+    fn enrol(&self, member: Member) {
+        let Grant { name, account, extensions, .. } = &*member.grant;
+        account.set_quotas(&member.record.quotas, extensions);
+        self.members.write().insert(name.clone(), member);
     }
+
+    fn revoke(&self, grant: &Grant) {
+        grant.revoke();
+        self.reviewers.lock().iter().for_each(Waker::wake_by_ref);
+    }
+}
+
+fn check_quotas(quotas: &Quotas) -> Result<(), Error> {
+    quotas.iter().try_for_each(|(quota, value)| quota.check(*value))
 }
 
 fn new_token() -> Token {

@@ -140,7 +140,7 @@ impl Attempt<'_> {
         let cursor = u32::try_from(cursor).map(Cursor).map_err(|_| {
             Failure(Error::new(ErrorKind::Invalid, "that cursor is from no scan; start at 0"))
         })?;
-        let Scanned { records, next, failures } =
+        let Scanned { records, next, failures, .. } =
             self.txn.scan(self.tenant, Some(table), cursor, limit, self.turn);
         failures.into_iter().next().map_or(Ok(()), Err)?;
         let start = self.out.len();

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::io;
 use std::sync::Arc;
 
-use crate::{MAX_KEY_BYTES, MAX_VALUE_BYTES, Version};
+use crate::{MAX_KEY_BYTES, MAX_VALUE_BYTES, Quota, Version};
 
 /// The result of a store operation.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -22,6 +22,9 @@ pub enum Error {
     /// The store has used its memory: with a folder, on its indexes. Reads and deletes still work.
     #[error("the store has used all its memory; delete records or give it more")]
     Full,
+    /// The tenant would pass this quota. Reads and deletes still work.
+    #[error("the tenant would pass {}; delete records or raise its quota", describe_quota(*.0))]
+    OverQuota(Quota),
     /// The disk has no room. Reads and deletes still work, and writes will once it has.
     #[error("the disk is full; delete records or make room on it")]
     DiskFull,
@@ -101,6 +104,13 @@ fn describe(version: Version) -> String {
     match version {
         Version::ABSENT => "is absent".to_owned(),
         Version(number) => format!("has version {number}"),
+    }
+}
+
+fn describe_quota(quota: Quota) -> String {
+    match quota {
+        Quota::Bytes(bytes) => format!("its quota of {bytes} stored bytes"),
+        _ => "its share of the store's room".to_owned(),
     }
 }
 

@@ -25,6 +25,7 @@ mod backup;
 mod check;
 mod cleaner;
 mod clock;
+mod commons;
 mod disk;
 mod embedded;
 mod error;
@@ -38,6 +39,8 @@ mod names;
 mod options;
 mod promotion;
 mod published;
+mod quota;
+mod reaper;
 mod recovery;
 mod reservation;
 mod scan;
@@ -62,6 +65,8 @@ pub use error::{Error, Result};
 pub use heap::ReadBuf;
 pub use names::{Cursor, Expiry, MAX_KEY_BYTES, MAX_VALUE_BYTES, Table, TenantId, Version};
 pub use options::{Durability, Options, machine_memory_bytes};
+pub use quota::Quota;
+pub use reaper::Reaper;
 pub use store::Store;
 pub use tenant::{Tenant, Usage};
 pub use tier::Tier;
@@ -72,6 +77,7 @@ pub use tier::Tier;
 /// [`Tenant::read`] and [`Tenant::write`] are lone operations, and a [`Txn`](engine::Txn) is a
 /// transaction that may span turns and threads.
 pub mod engine {
+    pub use crate::commons::{Commons, Share};
     pub use crate::disk::{Completion, Disk};
     pub use crate::embedded::{block_on, park_on};
     pub use crate::error::Abort;

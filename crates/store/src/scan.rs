@@ -20,6 +20,8 @@ const PAGE_COLD_RECORDS: usize = 256;
 pub struct Scanned {
     /// They may be none before the end.
     pub records: Vec<ReadBuf>,
+    /// Those that were met on the way, and have expired.
+    pub expired: Vec<ReadBuf>,
     /// Where to go on, or `None` at the end.
     pub next: Option<Cursor>,
     /// Why each record that could not be read is left out.
@@ -80,7 +82,10 @@ impl Txn {
             match record {
                 Some(Ok(record)) if table.is_some_and(|table| table != record.table()) => {}
                 Some(Ok(record)) => match record.expires_at().filter(|at_ms| *at_ms <= now_ms) {
-                    Some(at_ms) => tenant.core.see_time(at_ms, turn),
+                    Some(at_ms) => {
+                        tenant.core.see_time(at_ms, turn);
+                        page.expired.push(record);
+                    }
                     None => page.records.push(record),
                 },
                 Some(Err(failure)) => page.failures.push(failure),

@@ -10,6 +10,7 @@ use crate::index::Arena;
 use crate::log::Log;
 use crate::log::manifest::{Event, Manifest};
 use crate::promotion::Promotions;
+use crate::quota::{Capacity, Stock};
 use crate::space::Space;
 use crate::sync::{AtomicU32, AtomicU64, Mutex, SeqCst};
 use crate::turn::Turn;
@@ -18,6 +19,9 @@ use crate::{Error, Options, Result, TenantId, Version, machine_memory_bytes};
 /// The least memory for each lane, in segments: its heads are held though they are not full.
 const LANE_SEGMENTS: u64 = 8;
 
+/// Of those, how many are never full.
+const OPEN_SEGMENTS: u64 = 4;
+
 /// More than a heap can address.
 const MOST_MEMORY_BYTES: u64 = 4 << 40;
 
@@ -25,6 +29,7 @@ pub struct Core {
     pub heap: Arc<Heap>,
     pub clock: RisingClock,
     pub memory_bytes: u64,
+    pub capacity: Capacity,
     pub promotions: Promotions,
     /// Whether the disk has refused the keeper more space.
     pub is_disk_short: AtomicU32,
@@ -46,6 +51,10 @@ impl Core {
             return Err(Error::TooLittleMemory(lane_bytes));
         }
         let lanes = options.lanes.get().min((memory_bytes / lane_bytes) as usize);
+        // What lanes hold open, and the garbage that is not worth cleaning, store nothing.
+        let open_bytes =
+            (OPEN_SEGMENTS * lanes as u64 * options.segment_bytes as u64).min(memory_bytes / 2);
+        let capacity = Capacity::new((memory_bytes - open_bytes) / 10 * 9, log.is_some());
         let heap = Heap::new(
             memory_bytes as usize,
             lanes,
@@ -57,6 +66,7 @@ impl Core {
             heap: Arc::new(heap),
             clock: RisingClock::new(options.clock.clone(), manifest.clock_ms),
             memory_bytes,
+            capacity,
             promotions: Promotions::new()?,
             is_disk_short: AtomicU32::new(0),
             spaces: DashMap::new(),
@@ -123,7 +133,8 @@ impl Core {
     }
 
     fn add_space(&self, id: TenantId) -> Result<Arc<Space>> {
-        let space = Arc::new(Space::new(id, &self.secret, self.arena.clone())?);
+        let stock = Stock::new(&self.capacity);
+        let space = Arc::new(Space::new(id, &self.secret, self.arena.clone(), stock)?);
         self.spaces.insert(id, space.clone());
         Ok(space)
     }

@@ -11,9 +11,10 @@ use siphasher::sip::SipHasher13;
 use crate::heap::{Entry, Heap, Place, Record, Stored};
 use crate::index::{self, Arena, Hint, Index, Page, Slot};
 use crate::names::NEVER;
+use crate::quota::{Growth, Stock};
 use crate::reservation::Reservations;
-use crate::sync::{AtomicU32, AtomicU64, Relaxed, SeqCst};
-use crate::{Error, Result, Table, TenantId, Usage, Version};
+use crate::sync::{AtomicU32, AtomicU64, SeqCst};
+use crate::{Error, Result, Table, TenantId, Version};
 
 /// A key with its table and its hash, from [`Tenant::key`](crate::Tenant::key). It is good for
 /// that tenant only.
@@ -82,10 +83,10 @@ pub struct Space {
 }
 
 /// The fields that change with writes, kept off the lines that every read loads.
-#[derive(Default)]
 struct Written {
-    records: AtomicU64,
-    live_bytes: AtomicU64,
+    stock: Stock,
+    /// No record expires before this, but for those that a reaper is on its way to.
+    first_expiry_ms: AtomicU64,
     /// The highest version and the latest expiry time among the records whose entries the cleaner
     /// has removed. They stand in for those entries.
     purged_version: AtomicU64,
@@ -93,7 +94,7 @@ struct Written {
 }
 
 impl Space {
-    pub fn new(id: TenantId, secret: &[u8; 16], arena: Arc<Arena>) -> Result<Self> {
+    pub fn new(id: TenantId, secret: &[u8; 16], arena: Arc<Arena>, stock: Stock) -> Result<Self> {
         let mut fingerprinter = SipHasher13::new_with_key(secret);
         fingerprinter.write(&id.0.to_le_bytes());
         Ok(Self {
@@ -103,7 +104,12 @@ impl Space {
             secrets: RapidSecrets::seed(fingerprinter.finish()),
             fingerprinter,
             is_removed: AtomicU32::new(0),
-            written: CachePadded::default(),
+            written: CachePadded::new(Written {
+                stock,
+                first_expiry_ms: AtomicU64::new(0),
+                purged_version: AtomicU64::new(0),
+                purged_expiry_ms: AtomicU64::new(0),
+            }),
         })
     }
 
@@ -142,19 +148,29 @@ impl Space {
     #[inline]
     pub fn account(&self, heap: &Heap, old: Option<Entry>, new: Option<Entry>) {
         old.into_iter().for_each(|old| heap.discard(old));
-        let [old_bytes, new_bytes] = [old, new].map(|entry| entry.map_or(0, Entry::live_bytes));
-        if new_bytes != old_bytes {
-            self.written.live_bytes.fetch_add(new_bytes.wrapping_sub(old_bytes), Relaxed);
-            let added = u64::from(new_bytes != 0).wrapping_sub(u64::from(old_bytes != 0));
-            if added != 0 {
-                self.written.records.fetch_add(added, Relaxed);
-            }
+        self.stock().grow(Growth::between(old, new));
+    }
+
+    #[inline]
+    pub fn stock(&self) -> &Stock {
+        &self.written.stock
+    }
+
+    /// Call it after a record that expires then has been installed.
+    #[inline]
+    pub fn note_expiry(&self, at_ms: u64) {
+        if at_ms != NEVER && at_ms < self.written.first_expiry_ms.load(SeqCst) {
+            self.written.first_expiry_ms.fetch_min(at_ms, SeqCst);
         }
     }
 
-    pub fn usage(&self) -> Usage {
-        let Written { records, live_bytes, .. } = &*self.written;
-        Usage { records: records.load(Relaxed), stored_bytes: live_bytes.load(Relaxed) }
+    /// Whether any record may have expired. If so, the caller must note the expiries of all anew.
+    pub fn take_first_expiry(&self, now_ms: u64) -> bool {
+        let is_due = self.written.first_expiry_ms.load(SeqCst) <= now_ms;
+        if is_due {
+            self.written.first_expiry_ms.store(NEVER, SeqCst);
+        }
+        is_due
     }
 
     /// Call it before removing the entry of a tombstone or an expired record.

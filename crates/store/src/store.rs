@@ -149,7 +149,7 @@ impl Store {
         Self { default, reserved }
     }
 
-    fn handle(&self, space: Arc<Space>) -> Tenant {
+    pub(crate) fn handle(&self, space: Arc<Space>) -> Tenant {
         Tenant { space, ..self.default.clone() }
     }
 }

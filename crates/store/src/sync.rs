@@ -59,6 +59,12 @@ macro_rules! atomics {
             }
 
             #[inline]
+            pub fn fetch_min(&self, word: $word, order: Ordering) -> $word {
+                switch_point();
+                self.0.fetch_min(word, order)
+            }
+
+            #[inline]
             pub fn swap(&self, word: $word, order: Ordering) -> $word {
                 switch_point();
                 self.0.swap(word, order)

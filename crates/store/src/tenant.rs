@@ -54,11 +54,6 @@ impl Tenant {
         self.space.id
     }
 
-    /// What the tenant stores.
-    pub fn usage(&self) -> Usage {
-        self.space.usage()
-    }
-
     /// When a record that is written now expires, in milliseconds since the Unix epoch, or [`NEVER`].
     /// A delay counts from the store's time, so that a reservation cannot shorten it.
     #[doc(hidden)]

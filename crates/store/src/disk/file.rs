@@ -4,7 +4,7 @@ use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io::{self, ErrorKind};
 use std::num::NonZeroU64;
 use std::ops::Range;
-use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
@@ -133,6 +133,13 @@ impl Disk for DataFile {
 
     fn release(&self, range: Range<u64>) -> io::Result<()> {
         self.allocate(FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, range)
+    }
+
+    fn capacity_bytes(&self) -> Option<u64> {
+        let (system, file) =
+            (rustix::fs::fstatvfs(&self.writer).ok()?, self.writer.metadata().ok()?);
+        Some(system.f_bavail * system.f_frsize + file.blocks() * 512)
+            .filter(|_| system.f_blocks != 0)
     }
 
     fn forget(&self, range: Range<u64>) {

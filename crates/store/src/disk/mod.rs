@@ -43,6 +43,11 @@ pub trait Disk: Debug + Send + Sync + 'static {
     /// Gives back the space of a range, with whatever it holds.
     fn release(&self, range: Range<u64>) -> io::Result<()>;
 
+    /// How large it can grow, if that is known.
+    fn capacity_bytes(&self) -> Option<u64> {
+        None
+    }
+
     /// Says that a synced range need not be cached.
     fn forget(&self, _range: Range<u64>) {}
 

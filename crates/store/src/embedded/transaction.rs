@@ -198,7 +198,15 @@ impl Transaction<'_> {
         with_turn(|turn| self.txn.write_if(self.tenant, change, if_version, turn))
     }
 
-    pub(super) fn scan(&mut self, table: Option<Table>, cursor: Cursor, limit: usize) -> Scanned {
+    /// Removes a record that was found expired, unless its key has been written since.
+    pub(crate) fn reap(&mut self, expired: &ReadBuf) -> Result<()> {
+        if self.get(expired.table(), expired.key())?.is_none() {
+            self.txn.write(&Change::delete(self.tenant.key(expired.table(), expired.key())?));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn scan(&mut self, table: Option<Table>, cursor: Cursor, limit: usize) -> Scanned {
         with_turn(|turn| {
             let page = self.txn.scan(self.tenant, table, cursor, limit, turn);
             self.seen_epoch = self.seen_epoch.max(turn.take_seen_epoch());

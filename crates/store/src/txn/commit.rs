@@ -11,6 +11,7 @@ use arrayvec::ArrayVec;
 use crate::heap::{Draft, Entry, Lane, Stream};
 use crate::index::Latched;
 use crate::names::NEVER;
+use crate::quota::Growth;
 use crate::space::{Found, Key};
 use crate::sync::{Backoff, SeqCst};
 use crate::tenant::PREFETCH_KEYS;
@@ -91,13 +92,15 @@ impl<'t> Commit<'t> {
         let outcome = self.latch_unlocked(&change.key).and_then(|(mut latched, old)| {
             self.turn.see(old.map_or(Version::ABSENT, |old| old.stored.version()));
             check(old)?;
+            space.stock().try_grow(Growth::between(old.map(|old| old.entry), Some(entry)))?;
             let version = core.heap.version_after(self.version_of(old));
             core.heap.own_record(entry).stamp(version);
             match old {
                 Some(old) => latched.replace(old.slot, entry),
                 None => latched.insert(change.key.hash, entry),
             }
-            space.account(&core.heap, old.map(|old| old.entry), Some(entry));
+            old.into_iter().for_each(|old| core.heap.discard(old.entry));
+            space.note_expiry(change.expires_at_ms);
             Ok(version)
         });
         if outcome.is_err() {
@@ -152,35 +155,44 @@ impl<'t> Commit<'t> {
         entries: &[Entry<'t>],
         is_valid: impl FnOnce() -> bool,
     ) -> Result<Version, Refusal> {
-        let (mut locked, mut highest) = (0, Version::ABSENT);
+        let Tenant { core, space, .. } = self.tenant;
+        let (mut locked, mut highest, mut growth) = (0, Version::ABSENT, Growth::default());
         let outcome = changes.iter().zip(entries).try_for_each(|(change, entry)| {
             if locked % PREFETCH_KEYS == 0 {
                 self.prefetch(&changes[locked..]);
             }
-            highest = highest.max(self.lock(&change.key, *entry)?);
+            let old = self.lock(&change.key, *entry)?;
+            highest = highest.max(self.version_of(old));
+            growth = growth + Growth::between(old.map(|old| old.entry), Some(*entry));
             locked += 1;
             Ok(())
         });
         let outcome = outcome.and_then(|()| {
             // Of two commits that each read what the other writes, one sees the other's lock.
             fence(SeqCst);
-            let version = self.tenant.core.heap.version_after(highest);
-            if is_valid() { Ok(version) } else { Err(Refusal::Stale) }
+            let version = core.heap.version_after(highest);
+            if !is_valid() {
+                return Err(Refusal::Stale);
+            }
+            // What is locked keeps its size: the cleaner neither drops nor replaces it.
+            space.stock().try_grow(growth)?;
+            Ok(version)
         });
         for (change, entry) in changes[..locked].iter().zip(entries) {
             self.unlock(&change.key, *entry, outcome.as_ref().ok().copied());
+            space.note_expiry(change.expires_at_ms);
         }
         outcome
     }
 
-    /// Locks a key that `entry` is to be installed under, and returns the version to exceed.
-    fn lock(&self, key: &Key, entry: Entry) -> Result<Version, Refusal> {
+    /// Locks a key that `entry` is to be installed under, and returns what it has now.
+    fn lock(&self, key: &Key, entry: Entry) -> Result<Option<Found<'t>>, Refusal> {
         let (mut latched, old) = self.latch_unlocked(key)?;
         match old {
             Some(old) => latched.replace(old.slot, old.entry.with_lock(true)),
             None => latched.insert(key.hash, entry.with_lock(true)),
         }
-        Ok(self.version_of(old))
+        Ok(old)
     }
 
     /// Installs `entry` with `version` or, with none, leaves the key as it was.
@@ -194,7 +206,7 @@ impl<'t> Commit<'t> {
             (Some(version), _) => {
                 core.heap.own_record(entry).stamp(version);
                 latched.replace(held.slot, entry);
-                space.account(&core.heap, old, Some(entry));
+                old.into_iter().for_each(|old| core.heap.discard(old));
             }
             (None, Some(old)) => latched.replace(held.slot, old),
             (None, None) => latched.remove(held.slot),

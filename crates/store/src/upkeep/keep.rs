@@ -17,6 +17,9 @@ use crate::{Error, Result};
 const FREE_SHARE: u64 = 16;
 const FREE_SEGMENTS: u64 = 3;
 
+/// The segments of a disk that are reserved, or hold journals and heads.
+const DISK_FREE_SEGMENTS: u64 = 16;
+
 /// How many steps of cleaning a round takes: about one segment.
 const CLEANING_STEPS: u64 = 16;
 
@@ -67,6 +70,17 @@ impl Upkeep {
         with_turn(Turn::collect);
         log.rounds.raise_to(round);
         has_worked
+    }
+
+    /// Tells the quotas how much the disk can hold, with room left to clean in. With a shared tier,
+    /// the disk is only a cache.
+    pub fn measure_disk(&self) {
+        let sources = &self.log.sources;
+        if let Some(bytes) = sources.disk.capacity_bytes().filter(|_| sources.tier.is_none()) {
+            let kept_free =
+                (DISK_FREE_SEGMENTS * self.core.heap.segment_bytes as u64).min(bytes / 2);
+            self.core.capacity.set_disk_bytes((bytes - kept_free) / 5 * 4);
+        }
     }
 
     /// Gives each newly sealed segment its directory, and hands it to the cleaner.

@@ -48,14 +48,10 @@ impl Upkeep {
         flusher.checkpoint(&log)?;
         let (flusher, fresh, knows_tier) =
             (Mutex::new(flusher), Mutex::default(), AtomicU32::new(0));
-        Ok(Arc::new(Self {
-            core,
-            log,
-            flusher,
-            fresh,
-            knows_tier,
-            tier_pause_ms: AtomicU64::new(0),
-        }))
+        let upkeep =
+            Self { core, log, flusher, fresh, knows_tier, tier_pause_ms: AtomicU64::new(0) };
+        upkeep.measure_disk();
+        Ok(Arc::new(upkeep))
     }
 
     /// Makes every commit so far durable.
@@ -82,6 +78,7 @@ impl Upkeep {
             let is_due = surveyed.elapsed() >= SURVEY_INTERVAL;
             if is_due {
                 surveyed = Instant::now();
+                self.measure_disk();
             }
             if !self.keep(if is_due { Urgency::Survey } else { Urgency::Routine }) {
                 self.log.keeper.wait(SURVEY_INTERVAL);

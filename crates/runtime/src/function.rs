@@ -1,0 +1,137 @@
+//! A function that can be called, and the table in which a worker finds it by name.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::time::Instant;
+
+use hashbrown::HashMap;
+use tenon_protocol::{Error, ErrorKind};
+use tenon_sdk::abi;
+use tenon_store::Table;
+
+use crate::library::Library;
+use crate::log::Log;
+use crate::{Kills, Limits, quoted};
+
+/// A function that can be called. It keeps its version of its extension loaded.
+pub struct Function {
+    pub(crate) entry: abi::Function,
+    pub(crate) limits: Limits,
+    pub(crate) name: String,
+    pub(crate) log: Arc<Log>,
+    pub(crate) kills: Arc<Kills>,
+    routing_table: AtomicU32,
+    has_written: AtomicBool,
+    _library: Arc<Library>,
+}
+
+impl Function {
+    /// Those of `library`, in the order of its source.
+    pub(crate) fn all_of(
+        library: &Arc<Library>,
+        limits: Limits,
+        log: &Arc<Log>,
+        kills: &Arc<Kills>,
+    ) -> impl Iterator<Item = Self> {
+        library.entries.iter().map(move |(name, entry)| Self {
+            entry: *entry,
+            limits,
+            name: name.clone(),
+            log: log.clone(),
+            kills: kills.clone(),
+            routing_table: AtomicU32::new(0),
+            has_written: AtomicBool::new(false),
+            _library: library.clone(),
+        })
+    }
+
+    /// The table in which its calls last used their first argument as a key: the one to prefetch.
+    #[inline]
+    pub fn routing_table(&self) -> Table {
+        Table::new(self.routing_table.load(Ordering::Relaxed))
+    }
+
+    /// Whether any of its calls has written, so that a write is worth prefetching for.
+    #[inline]
+    pub fn has_written(&self) -> bool {
+        self.has_written.load(Ordering::Relaxed)
+    }
+
+    #[inline]
+    pub(crate) fn note_write(&self) {
+        if !self.has_written() {
+            self.has_written.store(true, Ordering::Relaxed);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn note_routing_table(&self, table: Table) {
+        if self.routing_table() != table {
+            self.routing_table.store(table.number(), Ordering::Relaxed);
+        }
+    }
+}
+
+/// A tenant's functions at one instant.
+#[derive(Default)]
+pub struct Functions {
+    /// Each under `extension.function`.
+    pub callable: HashMap<Box<[u8]>, Arc<Function>>,
+    pub unloaded: HashMap<String, Unloaded>,
+}
+
+/// Why an extension is not loaded.
+#[derive(Clone)]
+pub enum Unloaded {
+    /// It has not been called for long, or at all.
+    Dormant,
+    /// Its callers get this error until then, when it is tried again.
+    Failed(Error, Instant),
+    /// Its callers get this error until it is pushed again.
+    Disabled(Error),
+}
+
+impl Unloaded {
+    /// What a caller is told now, unless it is worth loading.
+    pub fn refusal(&self) -> Option<&Error> {
+        match self {
+            Self::Failed(error, until) if Instant::now() < *until => Some(error),
+            Self::Disabled(error) => Some(error),
+            Self::Dormant | Self::Failed(..) => None,
+        }
+    }
+}
+
+impl Functions {
+    /// The extension of `extension.function`, if that is not loaded.
+    pub fn unloaded(&self, name: &[u8]) -> Option<(&str, &Unloaded)> {
+        let extension = &name[..name.iter().position(|byte| *byte == b'.')?];
+        let (extension, unloaded) = self.unloaded.get_key_value(str::from_utf8(extension).ok()?)?;
+        Some((extension, unloaded))
+    }
+
+    #[cold]
+    pub fn not_found(&self, name: &[u8]) -> Error {
+        let Some(dot) = name.iter().position(|byte| *byte == b'.') else {
+            let message = format!("{} names no function; write EXTENSION.FUNCTION", quoted(name));
+            return Error::new(ErrorKind::NotFound, message);
+        };
+        let siblings = self.callable.iter().filter(|(other, _)| other.starts_with(&name[..=dot]));
+        let mut siblings: Vec<_> = siblings.map(|(_, function)| function.name.as_str()).collect();
+        if siblings.is_empty() {
+            return no_extension(&name[..dot]);
+        }
+        siblings.sort_unstable();
+        let (extension, function) = (quoted(&name[..dot]), quoted(&name[dot + 1..]));
+        let more = if siblings.len() > 20 { ", ..." } else { "" };
+        let known = siblings[..siblings.len().min(20)].join(", ");
+        let message =
+            format!("extension {extension} has no function {function}; it has {known}{more}");
+        Error::new(ErrorKind::NotFound, message)
+    }
+}
+
+pub fn no_extension(name: &[u8]) -> Error {
+    let message = format!("there is no extension {}; push it with `tenon ext push`", quoted(name));
+    Error::new(ErrorKind::NotFound, message)
+}

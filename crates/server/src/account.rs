@@ -1,0 +1,233 @@
+//! What a tenant uses of the server, and what it may use. It outlasts the tenant's tokens.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::time::Duration;
+
+use tenon_dispatch::Buffer;
+use tenon_protocol::control::TenantInfo;
+use tenon_protocol::{Error, ErrorKind, Quota, Quotas};
+use tenon_runtime::{Extensions, Kills, Limits, Rate};
+use tenon_store::engine::{Commons, Share};
+
+/// The descriptors that connections leave to the store, builds and the rest.
+const OTHER_DESCRIPTORS: u64 = 256;
+
+/// There is this much memory for each connection, but room for this many in any case.
+const CONNECTION_BYTES: u64 = 128 << 10;
+const LEAST_CONNECTIONS: u64 = 8192;
+
+/// Frames, replies and suspended requests may each have an eighth of the memory, within these. The
+/// least lets one tenant's largest request pass while another tenant holds all that it may. The most
+/// bounds the stacks that are set aside, and so their mappings.
+const LEAST_BUFFER_BYTES: u64 = 576 << 20;
+const MOST_BUFFER_BYTES: u64 = 4 << 30;
+
+const MOST_CALLS: u64 = 1 << 18;
+
+/// Of what the others leave, a tenant may have this part of the connections, and of all else.
+const CONNECTION_PERCENT: u64 = 90;
+const PERCENT: u64 = 50;
+
+/// Those who have not signed in share an account, with room for the handshakes of many tenants.
+const STRANGER_WEIGHT: u32 = 4;
+
+/// What the tenants share, besides the store and the workers.
+pub struct Resources {
+    all_connections: u64,
+    connections: Arc<Commons>,
+    calls: Arc<Commons>,
+    memory: Arc<Commons>,
+    buffers: [Arc<Commons>; 2],
+}
+
+impl Resources {
+    pub fn new(memory_bytes: u64, descriptors: u64) -> Self {
+        let by_descriptors = descriptors - OTHER_DESCRIPTORS.min(descriptors / 2);
+        let all_connections =
+            by_descriptors.min((memory_bytes / CONNECTION_BYTES).max(LEAST_CONNECTIONS));
+        let bytes = || {
+            Commons::new((memory_bytes / 8).clamp(LEAST_BUFFER_BYTES, MOST_BUFFER_BYTES), PERCENT)
+        };
+        Self {
+            all_connections,
+            // The rest is for signing in, which the operator can then always do.
+            connections: Commons::new(all_connections - all_connections / 16, CONNECTION_PERCENT),
+            calls: Commons::new(MOST_CALLS, PERCENT),
+            memory: bytes(),
+            buffers: [bytes(), bytes()],
+        }
+    }
+
+    pub fn room_for_strangers(&self) -> usize {
+        self.all_connections.saturating_sub(self.connections.held()).max(self.all_connections / 32)
+            as usize
+    }
+
+    pub fn account(&self, id: u32, kills: Arc<Kills>) -> Arc<Account> {
+        Arc::new(Account {
+            id,
+            weight: 1.into(),
+            kills,
+            requests_per_sec: 0.into(),
+            rate: Rate::default(),
+            requests: 0.into(),
+            throttled_requests: 0.into(),
+            cpu_time_ns: 0.into(),
+            connections: self.connections.join(),
+            calls: self.calls.join(),
+            memory: self.memory.join(),
+            buffers: self.buffers.each_ref().map(Commons::join),
+        })
+    }
+
+    pub fn stranger(&self) -> Arc<Account> {
+        let account = self.account(u32::MAX, Arc::default());
+        account.weight.store(STRANGER_WEIGHT, Relaxed);
+        // Their frames are small, and so is their number.
+        account.buffers.iter().for_each(|share| share.set_quota(Some(u64::MAX >> 1)));
+        account
+    }
+}
+
+pub struct Account {
+    id: u32,
+    weight: AtomicU32,
+    pub kills: Arc<Kills>,
+    /// 0 for no limit.
+    requests_per_sec: AtomicU64,
+    rate: Rate,
+    requests: AtomicU64,
+    throttled_requests: AtomicU64,
+    cpu_time_ns: AtomicU64,
+    pub connections: Share,
+    /// The calls that are suspended, and the memory of all requests that are.
+    pub calls: Share,
+    pub memory: Share,
+    pub buffers: [Share; 2],
+}
+
+impl Account {
+    /// Puts `quotas` in force, and the defaults for the rest.
+    pub fn set_quotas(&self, quotas: &Quotas, extensions: &Extensions) {
+        let get = |quota| quotas.get(&quota).copied();
+        let stored =
+            get(Quota::StoredBytes).map_or(tenon_store::Quota::Fair, tenon_store::Quota::Bytes);
+        extensions.tenant().set_quota(stored);
+        self.weight.store(get(Quota::CpuWeight).map_or(1, |weight| weight as u32), Relaxed);
+        self.requests_per_sec.store(get(Quota::RequestsPerSec).unwrap_or(0), Relaxed);
+        self.connections.set_quota(get(Quota::Connections));
+        self.calls.set_quota(get(Quota::Calls));
+        self.memory.set_quota(get(Quota::MemoryBytes));
+        let default = Limits::DEFAULT;
+        extensions.set_limits(Limits {
+            cpu_time: get(Quota::CallTimeMs).map_or(default.cpu_time, Duration::from_millis),
+            memory_bytes: default
+                .memory_bytes
+                .min(get(Quota::MemoryBytes).unwrap_or(u64::MAX) as usize),
+            extensions: get(Quota::Extensions).map_or(default.extensions, |count| count as usize),
+            log_bytes_per_sec: get(Quota::LogBytesPerSec).unwrap_or(default.log_bytes_per_sec),
+        });
+    }
+
+    pub fn info(&self, name: &str, quotas: Quotas, extensions: &Extensions) -> TenantInfo {
+        let (usage, of_calls) = (extensions.tenant().usage(), extensions.limits());
+        let limits = [
+            (Quota::StoredBytes, extensions.tenant().limit_bytes()),
+            (Quota::CpuWeight, Some(self.weight.load(Relaxed).into())),
+            (
+                Quota::RequestsPerSec,
+                Some(self.requests_per_sec.load(Relaxed)).filter(|it| *it != 0),
+            ),
+            (Quota::Connections, Some(self.connections.limit())),
+            (Quota::Calls, Some(self.calls.limit())),
+            (Quota::MemoryBytes, Some(self.memory.limit())),
+            (Quota::Extensions, Some(of_calls.extensions as u64)),
+            (Quota::LogBytesPerSec, Some(of_calls.log_bytes_per_sec)),
+            (Quota::CallTimeMs, Some(of_calls.cpu_time.as_millis() as u64)),
+        ];
+        TenantInfo {
+            name: name.to_owned(),
+            records: usage.records,
+            stored_bytes: usage.stored_bytes,
+            extensions: extensions.count() as u64,
+            connections: self.connections.held(),
+            calls: self.calls.held(),
+            memory_bytes: self.memory.held(),
+            requests: self.requests.load(Relaxed),
+            throttled_requests: self.throttled_requests.load(Relaxed),
+            killed_calls: self.kills.count(),
+            is_penalized: self.kills.is_any_recent(),
+            cpu_time_us: self.cpu_time_ns.load(Relaxed) / 1000,
+            quotas,
+            limits: limits.into_iter().filter_map(|(quota, limit)| Some((quota, limit?))).collect(),
+        }
+    }
+
+    #[inline]
+    pub fn count_requests(&self, count: u64) {
+        self.requests.fetch_add(count, Relaxed);
+    }
+
+    #[inline]
+    pub fn has_rate(&self) -> bool {
+        self.requests_per_sec.load(Relaxed) != 0
+    }
+
+    /// Takes one request from its rate.
+    pub fn pass_rate(&self) -> Result<(), Error> {
+        let per_sec = self.requests_per_sec.load(Relaxed);
+        if per_sec == 0 || self.rate.try_take(1, per_sec) {
+            return Ok(());
+        }
+        self.throttled_requests.fetch_add(1, Relaxed);
+        let message = format!(
+            "the tenant is over its quota of {per_sec} requests a second; slow down, or raise it"
+        );
+        Err(Error::new(ErrorKind::Limit, message))
+    }
+
+    /// Whether its suspended requests hold so much that new ones should wait. The other half of its
+    /// memory is for those to grow in.
+    #[inline]
+    pub fn is_crowded(&self) -> bool {
+        self.memory.held() != 0 && self.memory.held() >= self.memory.limit() / 2
+    }
+}
+
+impl tenon_dispatch::Account for Account {
+    fn id(&self) -> u32 {
+        self.id
+    }
+
+    fn weight(&self) -> u32 {
+        self.weight.load(Relaxed)
+    }
+
+    fn is_penalized(&self) -> bool {
+        self.kills.is_any_recent()
+    }
+
+    fn charge(&self, time: Duration) {
+        self.cpu_time_ns.fetch_add(time.as_nanos() as u64, Relaxed);
+    }
+
+    fn add_buffered(&self, buffer: Buffer, bytes: i64) {
+        self.buffers[buffer as usize].add(bytes);
+    }
+
+    /// One that holds nothing may have one frame of any size, unless many have done just that.
+    #[inline]
+    fn has_room(&self, buffer: Buffer, bytes: usize) -> bool {
+        let share = &self.buffers[buffer as usize];
+        match share.held() {
+            0 if bytes == 0 || !share.commons().is_overrun() => true,
+            held => held + bytes as u64 <= share.limit(),
+        }
+    }
+
+    fn are_replies_overrun(&self) -> bool {
+        self.buffers[Buffer::Replies as usize].commons().is_overrun()
+    }
+}

@@ -1,0 +1,108 @@
+//! One connection's state: whose it is, and who has signed in on it.
+
+use std::sync::Arc;
+
+use tenon_dispatch::Buffer;
+use tenon_protocol::{Error, ErrorKind, Session};
+
+use crate::account::Account;
+use crate::grant::Identity;
+use crate::sessions::Sessions;
+
+/// A table of sessions up to this size is a part of what any connection costs.
+const FREE_SESSION_BYTES: usize = 16 << 10;
+
+#[derive(Default)]
+pub struct Peer {
+    pub sessions: Arc<Sessions>,
+    owner: Option<Owner>,
+    /// What the last sign-in copied of the table, since frames still held that.
+    pub copied_bytes: usize,
+}
+
+/// The first to sign in. The connection lives on its home worker, and counts against its quotas.
+struct Owner {
+    identity: Identity,
+    account: Arc<Account>,
+    session_bytes: usize,
+}
+
+impl Peer {
+    pub fn account(&self) -> Option<&Arc<Account>> {
+        self.owner.as_ref().map(|owner| &owner.account)
+    }
+
+    /// `account` is that of `identity`.
+    pub fn sign_in(
+        &mut self,
+        session: Session,
+        identity: Identity,
+        account: &Arc<Account>,
+    ) -> Result<(), Error> {
+        if self.owner.is_none() {
+            match identity {
+                Identity::Operator => account.connections.add(1),
+                _ if account.connections.try_take(1) => {}
+                _ => {
+                    let limit = account.connections.limit();
+                    let message = format!(
+                        "the tenant is at its quota of {limit} connections; close some, or raise it"
+                    );
+                    return Err(Error::new(ErrorKind::Limit, message));
+                }
+            }
+        }
+        let new_owner =
+            || Owner { identity: identity.clone(), account: account.clone(), session_bytes: 0 };
+        let owner = self.owner.get_or_insert_with(new_owner);
+        let bytes = self.sessions.bytes_with(session).saturating_sub(FREE_SESSION_BYTES);
+        if bytes > owner.session_bytes {
+            if !owner.account.buffers[Buffer::Requests as usize]
+                .try_take((bytes - owner.session_bytes) as u64)
+            {
+                return Err(Error::new(
+                    ErrorKind::Limit,
+                    "the tenant's connections have no memory for more sessions",
+                ));
+            }
+            owner.session_bytes = bytes;
+        }
+        let is_guest = !Arc::ptr_eq(&owner.account, account);
+        let sessions = self.sessions_mut();
+        sessions.is_shared |= is_guest;
+        sessions.bind(session, Some(identity));
+        Ok(())
+    }
+
+    pub fn sign_out(&mut self, session: Session) {
+        if self.sessions.find(session).is_some() {
+            self.sessions_mut().bind(session, None);
+        }
+    }
+
+    /// Fails when its owner's token no longer holds, unless another's that has signed in does.
+    pub fn review(&self) -> Result<(), Error> {
+        let Some(Err(reason)) = self.owner.as_ref().map(|owner| owner.identity.check()) else {
+            return Ok(());
+        };
+        if self.sessions.all().any(|identity| identity.check().is_ok()) {
+            Ok(())
+        } else {
+            Err(reason)
+        }
+    }
+
+    fn sessions_mut(&mut self) -> &mut Sessions {
+        if Arc::strong_count(&self.sessions) > 1 {
+            self.copied_bytes = self.sessions.most_copied_bytes();
+        }
+        Arc::make_mut(&mut self.sessions)
+    }
+}
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        self.account.connections.add(-1);
+        self.account.buffers[Buffer::Requests as usize].add(-(self.session_bytes as i64));
+    }
+}
