@@ -1,22 +1,29 @@
 //! One build: runs `rustc` on the tenant's crate and then on the glue, in a scratch folder.
 
-use std::fs;
+use std::fs::{self, File};
+use std::io::BufReader;
 use std::process::Command;
 
 use annotate_snippets::Level;
 use tempfile::TempDir;
 
 use crate::diagnostic::{refusal, report};
-use crate::gate::Admitted;
+use crate::gate::{Admitted, Interface, Outline, linked, mir};
 use crate::glue::Glue;
 use crate::kit::{Kit, LIBRARY_FLAGS};
-use crate::messages::Messages;
+use crate::messages::{GLUE_FILE, Messages};
 use crate::process::Budget;
 use crate::source::Source;
 use crate::{Artifact, Error, audit, cache};
 
 /// The name of the tenant's file on disk. Its own name is only ever shown.
 const SOURCE_FILE: &str = "<source>";
+
+const MIR_FILE: &str = "extension.mir";
+const MIR_LIMIT_BYTES: u64 = 64 << 20;
+
+/// The LLVM IR of all that is linked.
+const IR_FILE: &str = "linked.ll";
 
 pub(crate) struct Build<'a> {
     pub kit: &'a Kit,
@@ -30,10 +37,15 @@ impl<'a> Build<'a> {
     }
 
     /// Compiles, links and audits a file that the gate has admitted.
-    pub fn run(self, Admitted { source, interface }: Admitted) -> Result<Artifact, Error> {
+    pub fn run(self, Admitted { source, interface, outline }: Admitted) -> Result<Artifact, Error> {
         let messages = self.compile(&source)?;
         let interface = interface.map_err(|error| refusal(&[error], &source))?;
+        self.check_mir(&source, &outline, &interface)?;
         let dylib = self.link(&source, &Glue::new(&interface.callables))?;
+        let ir = BufReader::new(File::open(self.scratch.path().join(IR_FILE))?);
+        if let Some(error) = linked::check(ir, &source, &outline, &interface)? {
+            return Err(refusal(&[error], &source));
+        }
         audit::check(&dylib).map_err(|error| refusal(&[error], &source))?;
         let warnings = interface.warnings.iter().map(|it| it.render(Level::WARNING, &source));
         Ok(Artifact {
@@ -45,9 +57,38 @@ impl<'a> Build<'a> {
 
     /// Compiles the tenant's file as a library that can name only the facades.
     pub fn compile(&self, source: &Source) -> Result<Messages, Error> {
+        self.compile_with(source, &[])
+    }
+
+    /// Compiles the file again, since stable `rustc` gives unoptimized MIR only with unoptimized
+    /// code. Nothing that the file can observe differs between the two runs.
+    pub fn check_mir(
+        &self,
+        source: &Source,
+        outline: &Outline,
+        interface: &Interface,
+    ) -> Result<(), Error> {
+        let emit = format!("--emit=mir={MIR_FILE}");
+        self.compile_with(
+            source,
+            &[&emit, "-Copt-level=0", "-Cdebug-assertions=off", "--cap-lints=allow"],
+        )?;
+        let file = self.scratch.path().join(MIR_FILE);
+        if file.metadata()?.len() > MIR_LIMIT_BYTES {
+            return Err(Error::Limit(format!(
+                "{} expands to over {} MiB of code to check; split it into several extensions",
+                source.name,
+                MIR_LIMIT_BYTES >> 20
+            )));
+        }
+        mir::check(&fs::read_to_string(file)?, &source.name, outline, interface)
+            .map_err(|errors| refusal(&errors, source))
+    }
+
+    fn compile_with(&self, source: &Source, flags: &[&str]) -> Result<Messages, Error> {
         let mut rustc = self.rustc(SOURCE_FILE, &source.text)?;
         rustc.args(LIBRARY_FLAGS).args(["--crate-name=extension", "-Funsafe_code"]);
-        rustc.args(self.kit.facade_flags());
+        rustc.args(self.kit.facade_flags()).args(flags);
         rustc.arg(format!("--remap-path-prefix={SOURCE_FILE}={}", source.name));
         let messages = self.finish(rustc)?;
         if messages.succeeded { Ok(messages) } else { Err(messages.refusal()) }
@@ -57,6 +98,9 @@ impl<'a> Build<'a> {
         fs::write(self.scratch.path().join(file), text)?;
         let mut rustc = self.kit.rustc(self.scratch.path());
         rustc.args([file, "--error-format=json"]);
+        if file == GLUE_FILE {
+            rustc.arg(format!("--emit=link,llvm-ir={IR_FILE}"));
+        }
         Ok(rustc)
     }
 

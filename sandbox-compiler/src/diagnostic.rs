@@ -28,6 +28,12 @@ impl Diagnostic {
         Self { title: title.into(), place: Some(place), ..Self::default() }
     }
 
+    /// A finding that is known only by the item whose code does `deed`, if even by that.
+    pub fn in_item(item: Option<(&str, Range<usize>)>, title: &str, deed: &str) -> Self {
+        let (label, place) = item.map(|(name, place)| (format!("`{name}` {deed}"), place)).unzip();
+        Self { title: title.into(), place, label, help: None }
+    }
+
     pub fn help(self, help: impl Into<String>) -> Self {
         Self { help: Some(help.into()), ..self }
     }

@@ -30,6 +30,11 @@ extern "C" fn no_unwinding() -> ! {
 core::arch::global_asm!(".set _Unwind_Resume, {0}", ".set rust_eh_personality, {0}", sym no_unwinding);
 "#;
 
+/// The glue's function for the callable one at `index`.
+pub(crate) fn entry_name(index: usize) -> String {
+    format!("call_{index}")
+}
+
 /// The source of the glue crate.
 #[derive(Default)]
 pub(crate) struct Glue {
@@ -45,7 +50,7 @@ impl Glue {
         for (index, callable) in callables.iter().enumerate() {
             glue.push_function(index, callable);
         }
-        let names: String = (0..callables.len()).map(|index| format!("call_{index}, ")).collect();
+        let names: String = (0..callables.len()).map(|index| entry_name(index) + ", ").collect();
         glue.push("#[unsafe(no_mangle)]", None);
         let manifest = format!("abi::Manifest = abi::Manifest::new(&[{names}])");
         glue.push(&format!("static {MANIFEST_SYMBOL}: {manifest};"), None);
@@ -60,7 +65,7 @@ impl Glue {
     fn push_function(&mut self, index: usize, callable: &Callable) {
         let (name, result) = (Some(&callable.name_place), Some(&callable.result_place));
         let signature = "(context: *mut abi::Context) -> abi::Status";
-        self.push(&format!("unsafe extern \"C\" fn call_{index}{signature} {{"), name);
+        self.push(&format!("unsafe extern \"C\" fn {}{signature} {{", entry_name(index)), name);
         // The tenant's function is called outside `unsafe`, so it cannot be one that needs it.
         self.push("let start = |db, args: &mut tenon_sdk::Args| Ok(", name);
         self.push(&format!("extension::r#{}(", callable.function.name), name);

@@ -19,23 +19,30 @@ const MACROS: &str = "assert assert_eq assert_ne cfg column compile_error concat
     todo unimplemented unreachable write writeln";
 
 /// The other names that need no import.
-const PRELUDE: &str = "AsMut AsRef AsyncFn AsyncFnMut AsyncFnOnce Clone Copy Debug Default \
+const PRELUDE: &str = "AsMut AsRef Clone Copy Debug Default \
     DoubleEndedIterator Drop Eq Err ExactSizeIterator Extend Fn FnMut FnOnce From FromIterator \
     Future Hash Into IntoFuture IntoIterator Iterator None Ok Option Ord PartialEq PartialOrd \
     Result Send Sized Some Sync TryFrom TryInto Unpin align_of align_of_val derive drop size_of \
     size_of_val test";
+
+/// Of `fmt`, all but `Pointer`, which prints an address, and the functions, one of which takes `dyn`.
+const FMT: &str = "Alignment Arguments Binary Debug DebugList DebugMap DebugSet DebugStruct \
+    DebugTuple Display Error Formatter LowerExp LowerHex Octal Result UpperExp UpperHex Write";
 
 /// The crates that an extension may name.
 pub(crate) const OFFERS: [Offer; 3] = [
     Offer {
         name: "core",
         whole: &[
-            "array ascii borrow cell char clone cmp convert default error fmt hash iter marker net \
-             num ops option primitive result slice str time",
+            "array ascii borrow char clone cmp convert default error hash iter marker net num \
+             option primitive result slice str time",
             "f32 f64 i8 i16 i32 i64 i128 isize u8 u16 u32 u64 u128 usize",
             MACROS,
         ],
         partial: &[
+            // `LazyCell` names a function pointer by default.
+            ("cell", "BorrowError BorrowMutError Cell OnceCell Ref RefCell RefMut"),
+            ("fmt", FMT),
             ("future", "Future IntoFuture Ready ready"),
             ("hint", "black_box"),
             (
@@ -43,13 +50,20 @@ pub(crate) const OFFERS: [Offer; 3] = [
                 "Discriminant align_of align_of_val discriminant drop replace size_of size_of_val \
                  swap take",
             ),
-            ("pin", "Pin pin"),
+            // All but the `AsyncFn` traits, which have generic associated types.
+            (
+                "ops",
+                "Add AddAssign BitAnd BitAndAssign BitOr BitOrAssign BitXor BitXorAssign Bound \
+                 ControlFlow Deref DerefMut Div DivAssign Drop Fn FnMut FnOnce Index IndexMut Mul \
+                 MulAssign Neg Not Range RangeBounds RangeFrom RangeFull RangeInclusive RangeTo \
+                 RangeToInclusive Rem RemAssign Shl ShlAssign Shr ShrAssign Sub SubAssign",
+            ),
         ],
     },
     Offer {
         name: "alloc",
-        whole: &["borrow boxed collections fmt format rc slice str string vec"],
-        partial: &[],
+        whole: &["borrow boxed collections format rc slice str string vec"],
+        partial: &[("fmt", FMT)],
     },
     Offer {
         name: "tenon_sdk",

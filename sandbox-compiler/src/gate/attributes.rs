@@ -1,36 +1,72 @@
 //! The attributes that an extension may use, and what its `cfg` conditions come to.
-//!
-//! A macro can assemble an attribute out of the gate's sight. That gains nothing: each one that
-//! reaches the host needs `unsafe`, `static`, `extern` or `mod`, and a macro may hold none of them.
 
 use proc_macro2::{Delimiter, TokenStream, TokenTree};
 use syn::ext::IdentExt;
 
+use super::Outline;
 use super::tokens::{group, is_word, split_list};
 use crate::diagnostic::Diagnostic;
 
-const ALLOWED: &str = "allow automatically_derived cfg cfg_attr clippy cold default deny deprecated \
-    derive diagnostic doc expect forbid ignore inline macro_export macro_use must_use no_std \
-    non_exhaustive repr rustfmt should_panic test track_caller warn";
+/// The attributes whose arguments never become code, and so go unread.
+const INERT: &str = "allow cfg clippy cold default deny deprecated diagnostic doc expect forbid \
+    ignore inline macro_use must_use no_std non_exhaustive rustfmt should_panic test track_caller \
+    warn";
 
-/// Checks what stands between an attribute's brackets.
-pub(super) fn check(attribute: impl IntoIterator<Item = TokenTree>) -> Option<Diagnostic> {
+/// The code that these write is trusted: the check of the MIR passes over it.
+const DERIVES: &str = "Clone Copy Debug Default Eq Hash Ord PartialEq PartialOrd";
+
+const REPRS: &str = "C Rust transparent i8 i16 i32 i64 i128 isize u8 u16 u32 u64 u128 usize";
+
+/// Checks what stands between an attribute's brackets, and notes its derives in `outline`.
+pub(super) fn check(
+    attribute: impl IntoIterator<Item = TokenTree>,
+    outline: &mut Outline,
+) -> Result<(), Diagnostic> {
     let mut tokens = attribute.into_iter();
-    let TokenTree::Ident(word) = tokens.next()? else { return None };
-    match word.unraw().to_string().as_str() {
-        "cfg_attr" => {
-            let list = split_list(group(tokens.next().as_ref(), Delimiter::Parenthesis)?);
-            list.into_iter().skip(1).find_map(check)
-        }
+    let Some(first) = tokens.next() else { return Ok(()) };
+    let list = group(tokens.next().as_ref(), Delimiter::Parenthesis).map(split_list);
+    match (name_of(&first).as_str(), list) {
+        ("cfg_attr", Some(list)) => list.into_iter().skip(1).try_for_each(|it| check(it, outline)),
+        ("derive", Some(list)) => list.iter().try_for_each(|path| {
+            let help = || {
+                format!("write the `impl`; these can be derived: {}", DERIVES.replace(' ', ", "))
+            };
+            require(&path[path.len() - 1], DERIVES, "the derive", help)?;
+            outline.trust_derive(path[0].span());
+            Ok(())
+        }),
+        ("repr", Some(list)) => list.iter().try_for_each(|hint| {
+            let help = || "remove it; `C`, `transparent` and the integer types are allowed".into();
+            require(&hint[0], REPRS, "the representation", help)
+        }),
         // That keyword has a refusal of its own.
-        "unsafe" => None,
-        name if ALLOWED.split(' ').any(|allowed| allowed == name) => None,
-        name => {
-            let title = format!("an extension cannot use the attribute `{name}`");
-            let help =
-                "remove it; lints, `cfg`, `derive`, `inline`, `repr` and the like are allowed";
-            Some(Diagnostic::at(word.span().byte_range(), title).help(help))
-        }
+        ("unsafe", _) => Ok(()),
+        _ => require(&first, INERT, "the attribute", || {
+            "remove it; lints, `cfg`, `derive`, `inline`, `repr` and the like are allowed".into()
+        }),
+    }
+}
+
+/// Refuses `word`, which names `what`, unless it is `listed`.
+fn require(
+    word: &TokenTree,
+    listed: &str,
+    what: &str,
+    help: impl FnOnce() -> String,
+) -> Result<(), Diagnostic> {
+    let name = name_of(word);
+    if listed.split(' ').any(|it| it == name) {
+        return Ok(());
+    }
+    let title = format!("an extension cannot use {what} `{name}`");
+    Err(Diagnostic::at(word.span().byte_range(), title).help(help()))
+}
+
+fn name_of(token: &TokenTree) -> String {
+    match token {
+        TokenTree::Ident(word) => word.unraw().to_string(),
+        TokenTree::Group(_) => "...".into(),
+        other => other.to_string(),
     }
 }
 

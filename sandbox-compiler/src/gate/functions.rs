@@ -5,12 +5,12 @@ use std::ops::Range;
 use quote::ToTokens;
 use syn::ext::IdentExt;
 use syn::spanned::Spanned;
-use syn::visit::Visit;
 use syn::{
     Attribute, Expr, File, FnArg, GenericParam, Item, ItemFn, Lit, Pat, PatType, ReturnType,
 };
-use syn::{Type, TypeImplTrait, TypeReference, Visibility};
+use syn::{Type, TypeReference, Visibility};
 
+use super::types::impl_traits;
 use super::{Interface, attributes};
 use crate::Function;
 use crate::diagnostic::Diagnostic;
@@ -106,9 +106,8 @@ fn callable(function: &ItemFn, parameters: &[&PatType]) -> Result<Callable, Diag
 fn check_callable(function: &ItemFn, parameters: &[&PatType]) -> Result<(), Diagnostic> {
     let generics = &function.sig.generics.params;
     let named = generics.iter().find(|it| !matches!(it, GenericParam::Lifetime(_)));
-    let mut unnamed = FindImplTrait(None);
-    parameters.iter().for_each(|parameter| unnamed.visit_type(&parameter.ty));
-    if let Some(generic) = named.map(place).or(unnamed.0) {
+    let unnamed = parameters.iter().find_map(|it| impl_traits(&it.ty).first().map(place));
+    if let Some(generic) = named.map(place).or(unnamed) {
         return Err(Diagnostic::at(generic, "a function that a client can call cannot be generic")
             .help("name a type, or drop `pub` from a helper"));
     }
@@ -123,14 +122,6 @@ fn check_callable(function: &ItemFn, parameters: &[&PatType]) -> Result<(), Diag
         }
     }
     Ok(())
-}
-
-struct FindImplTrait(Option<Range<usize>>);
-
-impl Visit<'_> for FindImplTrait {
-    fn visit_type_impl_trait(&mut self, ty: &TypeImplTrait) {
-        self.0.get_or_insert_with(|| place(ty));
-    }
 }
 
 fn is_compiled(attributes: &[Attribute]) -> Result<bool, Diagnostic> {

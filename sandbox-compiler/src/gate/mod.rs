@@ -1,20 +1,33 @@
-//! The gate: reads a tenant's file before `rustc` may, and refuses what would reach the host.
+//! The gate: an allow-list over a tenant's file. `docs/gate.md` gives the reason for each rule.
 //!
-//! The rules that guard the host work on tokens, so they hold inside macros, and in a file that
-//! does not parse. The syntax tree is read after them.
+//! | When | Module | What it reads |
+//! | --- | --- | --- |
+//! | before `rustc` | [`tokens`] | keywords, attributes and paths; this guards the host even from a file that does not parse |
+//! | before `rustc` | [`syntax`] | items, types, bounds, expressions and macro arguments |
+//! | before linking | [`mir`] | coercions and inferred types |
+//! | after linking | [`linked`] | stack frames, and `Debug` impls that show an address |
 
 mod attributes;
 mod functions;
+mod items;
+pub(crate) mod linked;
+mod macros;
+pub(crate) mod mir;
 mod nesting;
+mod outline;
 mod paths;
+mod syntax;
 mod test_modules;
 mod tokens;
+mod types;
 
-use std::{panic, thread};
+use std::thread;
 
 use proc_macro2::{LexError, TokenStream};
 
 pub(crate) use self::functions::Callable;
+pub(crate) use self::macros::ADDRESS;
+pub(crate) use self::outline::Outline;
 use crate::Error;
 use crate::diagnostic::{Diagnostic, refusal};
 use crate::source::Source;
@@ -29,6 +42,7 @@ pub(crate) struct Admitted {
     /// What may be linked, or why nothing may. The refusal waits, because `rustc` explains a
     /// syntax error better than our parser does.
     pub interface: Result<Interface, Diagnostic>,
+    pub outline: Outline,
 }
 
 /// What a file offers to its callers.
@@ -42,12 +56,15 @@ pub(crate) fn check(source: Source) -> Result<Admitted, Error> {
     // A thread of its own gives the parser a known stack, and frees the lexer's thread-local copy
     // of the text when it ends.
     let gate = thread::Builder::new().name("tenon-gate".into()).stack_size(STACK_BYTES);
-    gate.spawn(|| examine(source))?.join().unwrap_or_else(|cause| panic::resume_unwind(cause))
+    let crashed = || {
+        Error::Refused("error: the gate failed on this file; report this as a bug in Tenon".into())
+    };
+    gate.spawn(|| examine(source))?.join().map_err(|_| crashed())?
 }
 
 /// Runs only the rules that need no `rustc`, for a fuzzer.
 pub fn gate_only(source: &str) -> Result<(), Error> {
-    let Admitted { source, interface } = check(Source::new("extension.rs", source)?)?;
+    let Admitted { source, interface, .. } = check(Source::new("extension.rs", source)?)?;
     interface.map(drop).map_err(|error| refusal(&[error], &source))
 }
 
@@ -59,12 +76,17 @@ fn examine(mut source: Source) -> Result<Admitted, Error> {
         source.blank(&test_modules);
         tokens = lex(&source)?;
     }
-    tokens::check(&tokens).map_err(|errors| refusal(&errors, &source))?;
+    let mut outline = Outline::default();
+    let refuse = |errors: Vec<_>| refusal(&errors, &source);
+    tokens::check(&tokens, &mut outline).map_err(refuse)?;
     let interface = match syn::parse2(tokens) {
-        Ok(file) => Ok(functions::find(&file).map_err(|errors| refusal(&errors, &source))?),
+        Ok(file) => {
+            syntax::check(&file, &mut outline).map_err(refuse)?;
+            Ok(functions::find(&file).map_err(refuse)?)
+        }
         Err(error) => Err(Diagnostic::at(error.span().byte_range(), error.to_string())),
     };
-    Ok(Admitted { source, interface })
+    Ok(Admitted { source, interface, outline })
 }
 
 /// Splits a file into tokens that are safe to recurse into.

@@ -10,6 +10,9 @@ use crate::offer::{OFFERS, Offer};
 /// As many segments after the crate's name as any rule or advice reads.
 const SEGMENTS_READ: usize = 2;
 
+/// Each path in a tree copies the segments above it. No name on offer is as long as this.
+const NAME_LIMIT_CHARS: usize = 64;
+
 /// Checks the path or the tree of imports that starts at `rest[0]`, if one does.
 pub(super) fn check(before: &[TokenTree], rest: &[TokenTree], errors: &mut Vec<Diagnostic>) {
     let [TokenTree::Ident(root), after @ ..] = rest else { return };
@@ -58,7 +61,7 @@ fn collect(
 ) {
     match (tree.first(), group(tree.first(), Delimiter::Brace)) {
         (Some(TokenTree::Ident(word)), _) if word != "self" && path.len() < SEGMENTS_READ => {
-            path.push(word.unraw().to_string());
+            path.push(word.unraw().to_string().chars().take(NAME_LIMIT_CHARS).collect());
             collect(after_separator(&tree[1..]).unwrap_or_default(), path, word.span(), leaves);
         }
         (_, Some(list)) if path.len() < SEGMENTS_READ => {

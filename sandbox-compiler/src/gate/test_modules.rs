@@ -5,25 +5,22 @@ use std::ops::Range;
 use proc_macro2::{Delimiter, TokenStream, TokenTree};
 
 use super::attributes;
-use super::tokens::{group, is_punct, is_word, opens_macro};
+use super::tokens::{group, is_punct, is_word};
 
-/// The bytes of each test module outside a macro, in order.
+/// The bytes of each test module, in order.
 pub(super) fn find(tokens: &TokenStream) -> Vec<Range<usize>> {
     let tokens: Vec<_> = tokens.clone().into_iter().collect();
     let (mut modules, mut at) = (Vec::new(), 0);
     while at < tokens.len() {
-        let (before, rest) = tokens.split_at(at);
+        let rest = &tokens[at..];
         let attributes = outer_attributes(rest);
         if let Some(module @ [first, .., last]) = test_module(attributes, rest) {
             modules.push(first.span().byte_range().start..last.span().byte_range().end);
             at += module.len();
             continue;
         }
-        match &rest[0] {
-            TokenTree::Group(group) if !opens_macro(before) => {
-                modules.extend(find(&group.stream()))
-            }
-            _ => {}
+        if let TokenTree::Group(group) = &rest[0] {
+            modules.extend(find(&group.stream()));
         }
         at += attributes.len().max(1);
     }

@@ -1,47 +1,40 @@
-//! The rules on single tokens: the keywords and macros through which code could reach the host.
-//!
-//! A macro can rearrange its tokens at will, but cannot make a keyword. So inside macros the
-//! keywords themselves are refused, whatever stands around them.
+//! The rules on single tokens: the keywords and macros that are refused wherever they stand.
 
 use proc_macro2::{Delimiter, Group, Ident, TokenStream, TokenTree};
 
-use super::{attributes, paths};
+use super::types::{DYN, INSTEAD_OF_DYN};
+use super::{Outline, attributes, paths};
 use crate::diagnostic::{Diagnostic, SHOWN_LIMIT};
 
-/// Applies the rules to a file whose nesting is bounded.
-pub(super) fn check(tokens: &TokenStream) -> Result<(), Vec<Diagnostic>> {
+/// Applies the rules to a file whose nesting is bounded, and notes its derives in `outline`.
+pub(super) fn check(tokens: &TokenStream, outline: &mut Outline) -> Result<(), Vec<Diagnostic>> {
     let mut errors = Vec::new();
-    scan(tokens.clone(), false, &mut errors);
+    scan(tokens.clone(), outline, &mut errors);
     if errors.is_empty() { Ok(()) } else { Err(errors) }
 }
 
-fn scan(tokens: TokenStream, in_macro: bool, errors: &mut Vec<Diagnostic>) {
+fn scan(tokens: TokenStream, outline: &mut Outline, errors: &mut Vec<Diagnostic>) {
     let tokens: Vec<_> = tokens.into_iter().collect();
     for at in 0..tokens.len() {
         let (before, rest) = tokens.split_at(at);
         match &rest[0] {
             _ if errors.len() > SHOWN_LIMIT => return,
             TokenTree::Ident(word) => {
-                errors.extend(check_word(before, word, &rest[1..], in_macro));
+                errors.extend(check_word(before, word, &rest[1..]));
                 paths::check(before, rest, errors);
             }
             TokenTree::Group(group) => {
                 if is_attribute(before, group) {
-                    errors.extend(attributes::check(group.stream()));
+                    errors.extend(attributes::check(group.stream(), outline).err());
                 }
-                scan(group.stream(), in_macro || opens_macro(before), errors);
+                scan(group.stream(), outline, errors);
             }
             TokenTree::Punct(_) | TokenTree::Literal(_) => {}
         }
     }
 }
 
-fn check_word(
-    before: &[TokenTree],
-    word: &Ident,
-    after: &[TokenTree],
-    in_macro: bool,
-) -> Option<Diagnostic> {
+fn check_word(before: &[TokenTree], word: &Ident, after: &[TokenTree]) -> Option<Diagnostic> {
     let refuse =
         |title: &str, help: &str| Some(Diagnostic::at(word.span().byte_range(), title).help(help));
     let is_invoked =
@@ -55,12 +48,23 @@ fn check_word(
             "an extension cannot have a `static`",
             "use a `const` for a fixed value, and a record for what must outlive the call",
         ),
-        "extern" if in_macro || !is_extern_crate_alloc(after) => refuse(
+        "extern" if !is_extern_crate_alloc(after) => refuse(
             "an extension cannot use `extern`",
             "it links to no other code; `tenon_sdk`, `core` and `alloc` need no declaring",
         ),
-        "mod" if in_macro => {
-            refuse("a macro cannot declare a module", "declare the module outside the macro")
+        "dyn" => refuse(DYN, INSTEAD_OF_DYN),
+        "macro_rules" | "r#macro_rules" if is_punct(after.first(), '!') => refuse(
+            "an extension cannot define a macro",
+            "write a function, or a generic one: the gate cannot see what a macro expands to",
+        ),
+        // The parser takes quadratic time over a chain of these.
+        name @ ("become" | "box" | "builtin")
+            if name != "builtin" || is_punct(after.first(), '#') =>
+        {
+            refuse(
+                &format!("`{name}` is reserved for unstable Rust"),
+                "remove it, or choose another name",
+            )
         }
         "mod" if group(after.get(1), Delimiter::Brace).is_none() => refuse(
             "a module cannot be in another file",
@@ -98,17 +102,6 @@ fn is_extern_crate_alloc(after: &[TokenTree]) -> bool {
 fn is_attribute(before: &[TokenTree], brackets: &Group) -> bool {
     let mut back = before.iter().rev().skip_while(|token| is_punct(Some(token), '!')).take(1);
     brackets.delimiter() == Delimiter::Bracket && is_punct(back.next(), '#')
-}
-
-/// Whether the next group is a macro's input or body. It errs toward yes, as in `if !(a)`.
-pub(super) fn opens_macro(before: &[TokenTree]) -> bool {
-    match before {
-        [.., TokenTree::Ident(_), bang] if is_punct(Some(bang), '!') => true,
-        [.., TokenTree::Ident(rules), bang, _] if is_punct(Some(bang), '!') => {
-            rules == "macro_rules" || rules == "r#macro_rules"
-        }
-        _ => false,
-    }
 }
 
 pub(super) fn is_punct(token: Option<&TokenTree>, character: char) -> bool {

@@ -10,7 +10,8 @@ use crate::{HEAD, built, contains, in_crate, sources_in};
 
 #[test]
 fn the_projects_extensions_and_ordinary_rust_build_with_no_warning() {
-    for (name, source) in [sources_in("../extensions"), sources_in("tests/fixtures")].concat() {
+    let folders = ["../extensions", "../crates/bench/extensions", "tests/fixtures"];
+    for (name, source) in folders.map(sources_in).concat() {
         let artifact = built(&name, &source);
         assert_eq!(artifact.warnings, "", "{name}");
         let dylib = object::File::parse(&*artifact.dylib).unwrap();
@@ -119,6 +120,18 @@ fn a_panic_carries_the_files_name_and_its_true_line_and_column() {
             [&name_len[..], &line.to_ne_bytes(), &(column + shift).to_ne_bytes()].concat();
         assert!(contains(&dylib, "place.rs") && contains(&dylib, location), "after {before:?}");
     }
+}
+
+#[test]
+fn no_name_or_literal_is_mistaken_for_what_the_gate_refuses() {
+    let source = r#"
+        #[derive(Debug)] pub struct Größe<T>(pub T);
+        #[cfg_attr(true, derive(core::fmt::Debug))] #[repr(u8)] pub enum Sign { Plus(u8) = 1 + 1 }
+        pub fn r#fn(a_dyn: u8) -> impl Fn() -> (char, char, u8) { move || ('"', '\'', a_dyn) }
+        pub const TEXT: &[&str] = &["*const dyn \" as fn() (ReifyFnPointer);\n}\n", ""];
+    "#;
+    let source = format!("{HEAD}{source}");
+    assert_eq!(built("a dyn name.rs", &source).warnings, "");
 }
 
 #[test]

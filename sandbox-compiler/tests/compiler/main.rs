@@ -1,6 +1,7 @@
 //! Tests of the compiler through its public API, with the machine's real `rustc`.
 
 mod builds;
+mod gate;
 mod limits;
 mod refusals;
 mod toolchains;

@@ -22,10 +22,9 @@ fn no_indirect_route_reaches_what_is_not_on_offer() {
         ("use core::*; use self::ptr::null;", "ptr"),
         ("use core::mem::*; fn f() { forget(1) }", "forget"),
         ("extern crate alloc; use crate::alloc::sync::Arc;", "sync"),
-        ("macro_rules! m { ($a:ident $b:ident) => { use $a::$b; } } m!(tenon_sdk abi);", "abi"),
-        ("macro_rules! m { ($a:ident) => { use $a::fs; } } m!(std);", "fs"),
-        ("macro_rules! m { ($a:ident) => { $a!(\"x\") } } const A: &str = m!(env);", "env"),
-        ("use include_str as read; const A: &str = read!(\"x\");", "include_str"),
+        ("use core::fmt::*; impl Pointer for Db {}", "Pointer"),
+        ("use core::ops::*; fn f(_: impl AsyncFn()) {}", "AsyncFn"),
+        ("use include_str as read;", "include_str"),
         ("use compiler_builtins::mem;", "compiler_builtins"),
     ] {
         let text = refusal("route.rs", &format!("{HEAD}{line}"));
@@ -40,7 +39,6 @@ fn rustcs_errors_show_the_tenants_line_and_no_host_path() {
     for (line, gist, column) in [
         ("fn f(db: &Db) { db.set(1, \"k\", \"v\") }", "mismatched types", 24),
         ("fn f() { let a = 1 let b = 2; }", "found keyword `let`", 20),
-        ("macro_rules! m { () => { m!{} } } m!{}", "recursion limit reached", 26),
         (
             "pub async fn f(_: &Db) { g::<0>() } fn g<const N: u8>() { const { N - 1 }; }",
             "overflow",

@@ -10,10 +10,4 @@ include!("other.rs");
 
 const HOME: &str = concat!(r#env!("HOME"), "/");
 
-macro_rules! declare {
-    ($name:ident $body:tt) => { mod $name $body };
-}
-
 global_asm!("nop");
-
-spliced! #[cfg(test)] mod tests {} { mod inner {} }

@@ -1,0 +1,7 @@
+use tenon_sdk::prelude::*;
+
+struct Rule {
+    applies: fn(&str) -> bool,
+}
+
+pub async fn run(_: &Db) {}

@@ -1,0 +1,5 @@
+use tenon_sdk::prelude::*;
+
+fn same<É>(value: É) {}
+
+pub async fn run(_: &Db) {}

@@ -1,0 +1,7 @@
+use tenon_sdk::prelude::*;
+
+trait Source {
+    type Item;
+}
+
+pub async fn run(_: &Db) {}

@@ -1,0 +1,5 @@
+use tenon_sdk::prelude::*;
+
+trait Decode<'a> {}
+
+pub async fn run(_: &Db) {}
