@@ -212,6 +212,8 @@ fn check_expression(expression: &Expr) -> Verdict<'_> {
             refuse(word, "an extension cannot use an `async` closure", "write an `async fn`")
         }
         Closure(closure) if closure.lifetimes.is_none() && closure.constness.is_none() => Ok(()),
+        // A stray `;`.
+        Verbatim(tokens) if tokens.is_empty() => Ok(()),
         RawAddr(_) => types::raw_pointer(expression),
         Array(_) | Assign(_) | Async(_) | Await(_) | Binary(_) | Block(_) | Break(_) | Call(_)
         | Cast(_) | Const(_) | Continue(_) | Field(_) | ForLoop(_) | If(_) | Index(_)

@@ -135,6 +135,12 @@ fn no_name_or_literal_is_mistaken_for_what_the_gate_refuses() {
 }
 
 #[test]
+fn a_stray_semicolon_is_only_a_warning() {
+    let artifact = built("stray.rs", &format!("{HEAD}pub fn f() {{ let _ = 1;; }}"));
+    assert!(artifact.warnings.contains("semicolon"), "{}", artifact.warnings);
+}
+
+#[test]
 fn arithmetic_is_checked() {
     let add = "pub async fn add(_: &tenon_sdk::Db, a: u32, b: u32) -> u32 { a + b }";
     assert!(contains(&built("add.rs", add).dylib, "attempt to add with overflow"));
