@@ -30,7 +30,7 @@ fn config(folder: &TempDir) -> Config {
 
 async fn connect(url: &Url) -> Result<Client, Error> {
     let options = Options { timeout: Duration::from_secs(120), ..Options::default() };
-    Client::connect_with(&url.to_string(), options).await
+    Client::connect_with(url, options).await
 }
 
 impl Fixture {
@@ -46,7 +46,8 @@ impl Fixture {
     }
 
     async fn tenant(&self, name: &str, quotas: &[(Quota, u64)]) -> (Url, Client) {
-        let url = self.admin.create_tenant_with(name, quotas.iter().copied().collect()).await.unwrap();
+        let url =
+            self.admin.create_tenant_with(name, quotas.iter().copied().collect()).await.unwrap();
         (url.clone(), connect(&url).await.unwrap())
     }
 
@@ -117,7 +118,8 @@ async fn quotas_change_live_are_visible_to_the_tenant_and_outlast_a_restart() {
     let changes = [(Quota::StoredBytes, None), (Quota::CpuWeight, Some(0))];
     let refusal = fixture.admin.update_tenant("shop", changes.into()).await.unwrap_err();
     assert_eq!(refusal.kind(), ErrorKind::Invalid);
-    let refusal = shop.update_tenant("shop", [(Quota::StoredBytes, None)].into()).await.unwrap_err();
+    let refusal =
+        shop.update_tenant("shop", [(Quota::StoredBytes, None)].into()).await.unwrap_err();
     assert_eq!(refusal.kind(), ErrorKind::Unauthorized);
     let info = shop.tenant_info("shop").await.unwrap();
     assert_eq!((info.records, info.requests, info.connections), (2, 3, 1));
@@ -126,13 +128,16 @@ async fn quotas_change_live_are_visible_to_the_tenant_and_outlast_a_restart() {
     let Fixture { server, folder, .. } = fixture;
     server.stop().unwrap();
     let fixture = Fixture::start_in(folder, |_| {}).await;
-    let shop = connect(&Url { address: fixture.server.address().to_string(), ..url }).await.unwrap();
+    let shop =
+        connect(&Url { address: fixture.server.address().to_string(), ..url }).await.unwrap();
     assert_limit(shop.put("larger", [0; 1000]).await, "quota of 2000 stored bytes");
 }
 
 #[tokio::test]
 async fn by_default_a_tenant_fills_most_of_a_server_and_leaves_the_others_room() {
-    let fixture = Fixture::start(|it| (it.durability, it.memory_bytes) = (Durability::Off, Some(100 << 20))).await;
+    let fixture =
+        Fixture::start(|it| (it.durability, it.memory_bytes) = (Durability::Off, Some(100 << 20)))
+            .await;
     let (_, greedy) = fixture.tenant("greedy", &[]).await;
     let mut count = 0;
     let refusal = loop {
@@ -217,9 +222,11 @@ async fn endless_loops_leave_the_only_worker_to_others_and_meet_their_quotas() {
 #[tokio::test]
 async fn long_calls_past_their_memory_wait_their_turn_and_all_finish() {
     let fixture = Fixture::start(|_| {}).await;
-    let (_, shop) = fixture.tenant("shop", &[(Quota::MemoryBytes, 16 << 20), (Quota::CallTimeMs, 60_000)]).await;
+    let (_, shop) = fixture
+        .tenant("shop", &[(Quota::MemoryBytes, 16 << 20), (Quota::CallTimeMs, 60_000)])
+        .await;
     shop.push("runaway", "runaway.rs", RUNAWAY).await.unwrap();
-    
+
     let compute = |shop: Client| async move {
         shop.call::<(u64, f64, Option<Vec<u8>>)>("runaway.compute", (50_000,)).await.unwrap()
     };
@@ -234,7 +241,7 @@ async fn rotating_or_deleting_closes_the_connections_and_a_namesake_inherits_not
     let idle = raw(&url);
     fixture.until("shop", |info| info.connections == 2).await;
     let url = fixture.admin.rotate_token("shop").await.unwrap();
-    assert!(read_to_close(idle).contains("rotated") );
+    assert!(read_to_close(idle).contains("rotated"));
 
     let (idle, shop) = (raw(&url), connect(&url).await.unwrap());
     shop.put("key", "value").await.unwrap();
@@ -244,7 +251,10 @@ async fn rotating_or_deleting_closes_the_connections_and_a_namesake_inherits_not
     assert!(read_to_close(idle).contains("deleted"));
 
     let info = fixture.tenant("shop", &[]).await.1.tenant_info("shop").await.unwrap();
-    assert_eq!((info.stored_bytes, info.extensions, info.requests, info.quotas.len()), (0, 0, 0, 0));
+    assert_eq!(
+        (info.stored_bytes, info.extensions, info.requests, info.quotas.len()),
+        (0, 0, 0, 0)
+    );
     assert_eq!(connect(&url).await.err().map(|error| error.kind()), Some(ErrorKind::Unauthorized));
 }
 
@@ -262,8 +272,14 @@ async fn a_client_that_stops_reading_keeps_no_call_under_way() {
     shop.push("runaway", "runaway.rs", RUNAWAY).await.unwrap();
     shop.put("large", vec![0; 1 << 20]).await.unwrap();
     let (socket, mut args) = (raw(&url), Vec::new());
-    tenon_client::IntoArgs::encode(("spin",), &mut args);
-    send(&socket, &[Operation::Call { function: b"runaway.misbehave", args: tenon_protocol::List::checked(&args) }]);
+    tenon_client::IntoArgs::encode(&("spin",), &mut args);
+    send(
+        &socket,
+        &[Operation::Call {
+            function: b"runaway.misbehave",
+            args: tenon_protocol::List::checked(&args),
+        }],
+    );
     fixture.until("shop", |info| info.memory_bytes > 2 << 20).await;
     send(&socket, &[Operation::Get { table: Table::DEFAULT, key: b"large" }; 100]);
     fixture.until("shop", |info| info.calls == 1 && info.memory_bytes < 64 << 10).await;

@@ -54,7 +54,7 @@ async fn ten_thousand_kills_leave_nothing_behind() {
     let admin = Client::connect(&server.admin_url().to_string()).await.unwrap();
     let url = admin.create_tenant_with("hostile", [(Quota::CallTimeMs, 2)].into()).await.unwrap();
     let options = Options { timeout: Duration::from_secs(120), ..Options::default() };
-    let client = Client::connect_with(&url.to_string(), options).await.unwrap();
+    let client = Client::connect_with(&url, options).await.unwrap();
     let source = include_str!("../crates/runtime/tests/fixtures/runaway.rs");
     client.push("runaway", "runaway.rs", source).await.unwrap();
 

@@ -70,10 +70,7 @@ impl Inner {
 
 impl Named {
     /// Gives the tenant back if `make` is not the way.
-    fn load(
-        &self,
-        make: fn(&Inner, Entry) -> Option<Loaded>,
-    ) -> Result<(), Arc<Inner>> {
+    fn load(&self, make: fn(&Inner, Entry) -> Option<Loaded>) -> Result<(), Arc<Inner>> {
         let (Some(inner), name) = (self.0.upgrade(), &self.1) else { return Ok(()) };
         let wanted = inner.installed.lock().extensions.get(name).and_then(|extension| {
             let unloaded = extension.library.as_ref().err()?;

@@ -25,12 +25,14 @@ impl TlsFiles {
             if all.is_empty() { Err(rustls::pki_types::pem::Error::NoItemsFound) } else { Ok(all) }
         });
         let (certificates, key) = (certificates?, parse(&self.key, PrivateKeyDer::from_pem_slice)?);
-        let config =
-            ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into())
-                .with_safe_default_protocol_versions()
-                .and_then(|builder| {
-                    builder.with_no_client_auth().with_single_cert(certificates, key)
-                });
+        #[expect(
+            deprecated,
+            reason = "it lacks only post-quantum key exchange; see docs/security.md"
+        )]
+        let provider = rustls::crypto::ring::default_provider();
+        let config = ServerConfig::builder_with_provider(provider.into())
+            .with_safe_default_protocol_versions()
+            .and_then(|builder| builder.with_no_client_auth().with_single_cert(certificates, key));
         config.map(Arc::new).map_err(|cause| {
             let cause =
                 format!("it does not fit the certificate in {:?} ({cause})", self.certificates);

@@ -1,5 +1,6 @@
 //! What a tenant may store.
 
+use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
@@ -94,7 +95,7 @@ fn the_index_of_a_durable_store_is_shared_too() {
 
 #[test]
 fn expired_records_stop_counting_though_the_cleaner_has_no_use_for_them() {
-    let clock = ManualClock::default();
+    let clock = Arc::new(ManualClock::default());
     let store = Store::open(Options::default().clock(clock.clone())).unwrap();
     let (tenant, mut reaper) = (limited(&store, Quota::Bytes(100_000)), Reaper::new(&store));
     tenant.put(T, "lasting", "x").unwrap();
