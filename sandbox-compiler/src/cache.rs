@@ -11,6 +11,7 @@ use rustix::process::geteuid;
 use tempfile::TempDir;
 
 use crate::Error;
+use crate::error::missing;
 
 const SCRATCH_PREFIX: &str = "build-";
 
@@ -25,8 +26,7 @@ pub fn default_cache_dir() -> Result<PathBuf, Error> {
     let in_home = etcetera::choose_base_strategy().map(|dirs| dirs.cache_dir().join("tenon"));
     let in_temp = env::temp_dir().join(format!("tenon-{}", geteuid().as_raw()));
     in_home.into_iter().chain([in_temp]).find_map(|folder| claim(&folder)).ok_or_else(|| {
-        let text = "no folder is private to this user; set XDG_CACHE_HOME to one that is";
-        io::Error::new(io::ErrorKind::PermissionDenied, text).into()
+        missing("no folder is private to this user", "set XDG_CACHE_HOME to one that is")
     })
 }
 
@@ -57,8 +57,7 @@ pub(crate) fn create_private(folder: &Path) -> io::Result<()> {
 pub(crate) fn scratch(cache_dir: &Path) -> io::Result<TempDir> {
     let mut builder = tempfile::Builder::new();
     builder.prefix(SCRATCH_PREFIX).permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
-    // The error would name the path, and a tenant may read it.
-    builder.tempdir_in(cache_dir).map_err(|error| error.kind().into())
+    builder.tempdir_in(cache_dir)
 }
 
 /// Removes the scratch folders that killed processes left behind.

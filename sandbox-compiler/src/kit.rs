@@ -8,7 +8,8 @@
 //!   ready                   written last, once the canaries have been refused
 //! ```
 
-use std::ffi::OsString;
+use std::cmp::Reverse;
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
@@ -16,11 +17,11 @@ use std::process::Command;
 
 use sha2::{Digest, Sha256};
 
-use crate::diagnostic::clip;
+use crate::error::{missing, missing_and_logged};
 use crate::offer::{OFFERS, Offer, STD};
 use crate::process::Budget;
-use crate::toolchain::{Toolchain, missing};
-use crate::{Error, cache, canary};
+use crate::toolchain::Toolchain;
+use crate::{Error, cache, canary, confine};
 
 const SYSROOT_CRATES: [&str; 4] =
     ["core", "alloc", "compiler_builtins", "rustc_std_workspace_core"];
@@ -56,6 +57,7 @@ impl Kit {
         cache::create_private(cache_dir)?;
         let cache_dir = cache_dir.canonicalize()?;
         cache::sweep(&cache_dir)?;
+        try_confinement(&toolchain, &cache_dir)?;
         let dir = cache_dir.join(format!("kit-{}", fingerprint(&toolchain)));
         let kit = Self { toolchain, cache_dir, dir, libraries };
 
@@ -79,6 +81,7 @@ impl Kit {
     /// A `rustc` that works in `folder`, and can name no crate but those of our sysroot.
     pub fn rustc(&self, folder: &Path) -> Command {
         let mut rustc = self.toolchain.command(folder);
+        confine::allow_reading(&mut rustc, [&self.dir]);
         rustc.args(FLAGS).arg("--sysroot").arg(&self.dir);
         rustc.arg(joined("--remap-path-prefix=", folder, "="));
         for crates in ["sdk", "facades"] {
@@ -97,10 +100,11 @@ impl Kit {
         facades().map(|it| joined(&format!("--extern={}=", it.name), &self.facade(it), ""))
     }
 
-    /// Takes this machine's paths out of a tool's message.
+    /// Takes this machine's paths out of what `rustc` printed as JSON.
     pub fn scrub(&self, text: &str) -> String {
-        let folders = [&self.dir, &self.cache_dir, &self.toolchain.sysroot.join("lib")];
-        folders.iter().fold(text.into(), |text, it| text.replace(&format!("{}/", it.display()), ""))
+        let mut paths = Vec::from_iter(&self.toolchain.files);
+        paths.extend([&self.dir, &self.cache_dir]);
+        scrub(text, paths)
     }
 
     fn sdk(&self) -> PathBuf {
@@ -130,31 +134,69 @@ impl Kit {
         }
         let mut rustc = self.rustc(scratch.path());
         rustc.args(["--crate-name=tenon_sdk", &format!("tenon_sdk/{}", tenon_sdk::SOURCE[0].0)]);
-        self.compile(rustc, &self.sdk())?;
+        compile(rustc, scratch.path(), &self.sdk())?;
         for offer in facades() {
             let file = format!("{}.rs", offer.name);
             fs::write(scratch.path().join(&file), offer.facade())?;
             let mut rustc = self.rustc(scratch.path());
             rustc.args([&file, "-Cmetadata=facade"]).arg(self.sdk_flag());
-            self.compile(rustc, &self.facade(offer))?;
+            compile(rustc, scratch.path(), &self.facade(offer))?;
         }
         Ok(())
     }
+}
 
-    fn compile(&self, mut rustc: Command, library: &Path) -> Result<(), Error> {
-        rustc.args(LIBRARY_FLAGS).args(["--cap-lints=allow", "-o"]).arg(library);
-        let finished = Budget::starting_now().run(rustc)?;
-        if !finished.succeeded {
-            return Err(unfit(&self.scrub(&finished.output)));
-        }
-        Ok(File::open(library)?.sync_all()?)
+/// Builds a library of the kit. A build cannot write there, so it is moved in afterwards.
+fn compile(mut rustc: Command, scratch: &Path, library: &Path) -> Result<(), Error> {
+    let name = library.file_name().unwrap_or_default();
+    rustc.args(LIBRARY_FLAGS).args(["--cap-lints=allow", "-o"]).arg(name);
+    let finished = Budget::starting_now().run(rustc)?;
+    if !finished.succeeded {
+        return Err(unfit(&finished.output));
     }
+    fs::rename(scratch.join(name), library)?;
+    Ok(File::open(library)?.sync_all()?)
+}
+
+/// Checks that `rustc` runs confined, and that confinement hides the cache folder from it.
+fn try_confinement(toolchain: &Toolchain, cache_dir: &Path) -> Result<(), Error> {
+    if confine::would_show(&toolchain.files, cache_dir) {
+        let cause = "the cache folder lies among the libraries that every build may read";
+        return Err(missing(cause, "move it, or the data folder that holds it"));
+    }
+    let scratch = cache::scratch(cache_dir)?;
+    let mut rustc = toolchain.command(scratch.path());
+    rustc.arg("-V");
+    let said = match Budget::starting_now().run(rustc) {
+        Ok(finished) if finished.succeeded => return Ok(()),
+        Ok(finished) => finished.output,
+        Err(Error::Io(error)) => error.to_string(),
+        Err(other) => return Err(other),
+    };
+    let remedy = "install Rust from https://rustup.rs as the user that runs Tenon";
+    Err(missing_and_logged("`rustc` does not run when confined", remedy, &said))
 }
 
 /// The error for a toolchain that fails on code of our own, saying `said`.
 pub(crate) fn unfit(said: &str) -> Error {
-    let remedy = format!("install a current stable Rust. It said:\n{}", clip(said));
-    missing("this toolchain cannot build the SDK", &remedy)
+    missing_and_logged("this toolchain cannot build the SDK", "install a current stable Rust", said)
+}
+
+/// Takes the folders among `paths` out of `json`, and leaves only the names of the files.
+fn scrub(json: &str, mut paths: Vec<&PathBuf>) -> String {
+    let escaped = |part: &OsStr| {
+        let quoted = serde_json::Value::from(part.to_string_lossy()).to_string();
+        quoted[1..quoted.len() - 1].to_owned()
+    };
+    // A folder's own parent may be among them.
+    paths.sort_by_key(|path| Reverse(path.as_os_str().len()));
+    paths.iter().fold(json.into(), |json, path| {
+        let whole = escaped(path.as_os_str());
+        match path.file_name().filter(|_| path.is_file()) {
+            Some(name) => json.replace(&whole, &escaped(name)),
+            None => json.replace(&format!("{whole}/"), ""),
+        }
+    })
 }
 
 fn facades() -> impl Iterator<Item = &'static Offer> {
@@ -190,4 +232,19 @@ fn fingerprint(toolchain: &Toolchain) -> String {
 
 fn joined(before: &str, path: &Path, after: &str) -> OsString {
     [before.as_ref(), path.as_os_str(), after.as_ref()].into_iter().collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn paths_are_scrubbed_however_json_spells_them() {
+        let root = tempfile::Builder::new().prefix("ada's \"data\"").tempdir().unwrap();
+        let [cache, kit, linker] = ["cache", "cache/kit", "ld"].map(|it| root.path().join(it));
+        File::create(&linker).unwrap();
+        let said = format!("{} cannot read {}", linker.display(), kit.join("a.rlib").display());
+        let json = serde_json::to_string(&said).unwrap();
+        assert_eq!(scrub(&json, vec![&cache, &kit, &linker]), r#""ld cannot read a.rlib""#);
+    }
 }

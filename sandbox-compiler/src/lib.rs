@@ -14,15 +14,16 @@
 //! | 1 | `gate` | refuses what reaches the host, and finds the functions |
 //! | 2 | `build` | compiles the file, unsafe code forbidden, against only what `offer` lists |
 //! | 3 | `glue` | adds the trusted code that speaks the ABI; `build` links the two |
-//! | 4 | `audit` | holds the linked file's imports and exports to a list |
+//! | 4 | `audit` | holds the linked file's segments, symbols and instructions to lists |
 //!
+//! Every step runs at low `priority`, and `confine` shuts `rustc` and the linker in.
 //! The machine needs `rustc` and a linker: no cargo, no checkout and no network.
-#![forbid(unsafe_code)]
 
 mod audit;
 mod build;
 mod cache;
 mod canary;
+mod confine;
 mod diagnostic;
 mod error;
 mod gate;
@@ -31,8 +32,10 @@ mod kit;
 mod link;
 mod messages;
 mod offer;
+mod priority;
 mod process;
 mod source;
+mod sys;
 mod toolchain;
 
 use std::path::{self, PathBuf};
@@ -95,14 +98,16 @@ impl Compiler {
     /// [`build`](Self::build) does this itself; calling it early makes the first build quick. A
     /// failure is not remembered, and a toolchain that has been replaced is found anew.
     pub fn prepare(&self) -> Result<(), Error> {
-        self.kit().map(drop)
+        priority::in_background(|| self.kit().map(drop))
     }
 
     /// Builds one Rust file. The last part of `file_name` names it in diagnostics and panics.
     pub fn build(&self, file_name: &str, source: &str) -> Result<Artifact, Error> {
-        let admitted = gate::check(Source::new(file_name, source)?)?;
-        let kit = self.kit()?;
-        Build::new(&kit)?.run(admitted)
+        priority::in_background(|| {
+            let admitted = gate::check(Source::new(file_name, source)?)?;
+            let kit = self.kit()?;
+            Build::new(&kit)?.run(admitted)
+        })
     }
 
     fn kit(&self) -> Result<Arc<Kit>, Error> {

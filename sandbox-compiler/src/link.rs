@@ -1,19 +1,19 @@
 //! The second half of a build: links the tenant's library, the glue and the SDK into a dylib.
 
-use std::fs;
+use std::path::Path;
+use std::process::Command;
+use std::{fs, io};
 
 use crate::Error;
 use crate::build::Build;
 use crate::glue::Glue;
 use crate::messages::GLUE_FILE;
 use crate::source::Source;
+use crate::toolchain::Linker;
 
 const DYLIB_LIMIT_BYTES: u64 = 16 << 20;
 
-/// Nothing unwinds, and the tables for it would bring the dylib's only writable data.
-const LINKER_SCRIPT: &str = "SECTIONS {
-    /DISCARD/ : { *(.eh_frame .gcc_except_table* .data.DW.ref.* .comment) }
-} INSERT AFTER .text;";
+const LAYOUT: &str = include_str!("layout.ld");
 
 impl Build<'_> {
     /// Compiles the glue, and links it with the tenant's library and the SDK.
@@ -22,9 +22,7 @@ impl Build<'_> {
         rustc.args(["--crate-name=glue", "--crate-type=cdylib", "-Clto=fat", "-Cstrip=symbols"]);
         rustc.args(["--cap-lints=allow", "--extern=extension=libextension.rlib"]);
         rustc.arg(self.kit.sdk_flag());
-        self.kit.toolchain.linker.configure(&mut rustc);
-        fs::write(self.scratch.path().join("dylib.ld"), LINKER_SCRIPT)?;
-        rustc.args(["-Clink-arg=-Tdylib.ld", "-Clink-arg=--no-eh-frame-hdr"]);
+        lay_out(&mut rustc, &self.kit.toolchain.linker, self.scratch.path())?;
         let messages = self.finish(rustc)?;
         if !messages.succeeded {
             return Err(messages.glue_refusal(source, glue));
@@ -38,4 +36,12 @@ impl Build<'_> {
         }
         Ok(fs::read(dylib)?)
     }
+}
+
+/// Has a `rustc` that works in `folder` link a dylib in the one layout that the audit accepts.
+pub(crate) fn lay_out(rustc: &mut Command, linker: &Linker, folder: &Path) -> io::Result<()> {
+    linker.configure(rustc);
+    let flags = ["-Tlayout.ld", "--no-eh-frame-hdr", "--hash-style=gnu", "--build-id=none"];
+    rustc.args(flags.map(|flag| format!("-Clink-arg={flag}")));
+    fs::write(folder.join("layout.ld"), LAYOUT)
 }

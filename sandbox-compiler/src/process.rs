@@ -2,7 +2,7 @@
 
 use std::io::{self, PipeReader, Read};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -10,11 +10,12 @@ use rustix::io::{Errno, retry_on_intr};
 use rustix::process::{Pid, Resource, Rlimit, Signal, WaitId, WaitIdOptions};
 use rustix::process::{getrlimit, kill_process_group, prlimit, waitid};
 
-use crate::Error;
+use crate::{Error, confine};
 
 const TIME_LIMIT: Duration = Duration::from_secs(60);
 const MEMORY_LIMIT_BYTES: u64 = 2 << 30;
 const FILE_LIMIT_BYTES: u64 = 256 << 20;
+const DESCRIPTOR_LIMIT: u64 = 256;
 
 /// How much of a child's output is kept. The rest is read and dropped.
 const OUTPUT_LIMIT_BYTES: usize = 16 << 20;
@@ -37,11 +38,26 @@ impl Budget {
         Self { deadline: Instant::now() + TIME_LIMIT }
     }
 
-    /// Runs `command`, and ends every process that it started.
-    pub fn run(self, mut command: Command) -> Result<Finished, Error> {
+    /// Runs `command` confined to its working folder.
+    pub fn run(self, command: Command) -> Result<Finished, Error> {
+        self.supervise(command, confine::spawn)
+    }
+
+    /// Runs `command` with the server's files and environment, which a toolchain's proxy needs to
+    /// find the toolchain. It must be given nothing of a tenant's.
+    pub fn run_unconfined(self, command: Command) -> Result<Finished, Error> {
+        self.supervise(command, |command| Ok(command.spawn()?))
+    }
+
+    /// Starts `command` with `spawn`, and ends every process that it started.
+    fn supervise(
+        self,
+        mut command: Command,
+        spawn: fn(&mut Command) -> Result<Child, Error>,
+    ) -> Result<Finished, Error> {
         let (reader, writer) = io::pipe()?;
         command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer).process_group(0);
-        let mut child = command.spawn()?;
+        let mut child = spawn(&mut command)?;
         drop(command); // It holds the pipe's other end open.
         let pid = Pid::from_child(&child);
         let output = Self::impose(pid).and_then(|()| self.read_to_end(reader));
@@ -69,6 +85,7 @@ impl Budget {
         let limits = [
             (Resource::Data, MEMORY_LIMIT_BYTES),
             (Resource::Fsize, FILE_LIMIT_BYTES),
+            (Resource::Nofile, DESCRIPTOR_LIMIT),
             (Resource::Core, 0),
             // Ends a child that outlives us. Otherwise the deadline comes first.
             (Resource::Cpu, 2 * TIME_LIMIT.as_secs()),
@@ -77,7 +94,7 @@ impl Budget {
             let limit = Some(limit.min(getrlimit(resource).current.unwrap_or(u64::MAX)));
             match prlimit(Some(pid), resource, Rlimit { current: limit, maximum: limit }) {
                 Ok(_) | Err(Errno::SRCH) => {}
-                Err(errno) => return Err(Error::Io(errno.into())),
+                Err(errno) => return Err(io::Error::from(errno).into()),
             }
         }
         Ok(())
@@ -121,17 +138,17 @@ fn over_limit(limit: &str) -> Error {
 mod tests {
     use super::*;
 
-    fn shell(script: &str) -> Command {
-        let mut command = Command::new("sh");
-        command.args(["-c", script]);
+    fn shell(script: &str, folder: &tempfile::TempDir) -> Command {
+        let mut command = Command::new("/bin/sh");
+        command.args(["-c", script]).current_dir(folder);
+        confine::allow_reading(&mut command, ["/bin", "/usr/bin", "/dev/zero"]);
         command
     }
 
     #[test]
     fn the_deadline_ends_the_child_and_its_children() {
         let folder = tempfile::tempdir().unwrap();
-        let mut command = shell("sleep 600 & echo $! > pid; wait");
-        command.current_dir(&folder);
+        let command = shell("sleep 600 & echo $! > pid; wait", &folder);
         let deadline = Instant::now() + Duration::from_secs(1);
         let outcome = Budget { deadline }.run(command);
         assert!(matches!(outcome, Err(Error::Limit(text)) if text.contains("60 s")));
@@ -146,8 +163,18 @@ mod tests {
 
     #[test]
     fn a_flood_of_output_is_cut() {
-        let finished = Budget::starting_now().run(shell("head -c 20000000 /dev/zero")).unwrap();
+        let folder = tempfile::tempdir().unwrap();
+        let flood = shell("head -c 20000000 /dev/zero", &folder);
+        let finished = Budget::starting_now().run(flood).unwrap();
         assert!(finished.succeeded);
         assert_eq!(finished.output.len(), OUTPUT_LIMIT_BYTES);
+    }
+
+    #[test]
+    fn descriptors_and_files_are_held_to_their_limits() {
+        let folder = tempfile::tempdir().unwrap();
+        let script = "until [ $(ulimit -n) = 256 ]; do :; done; exec truncate -s 257M big";
+        let outcome = Budget::starting_now().run(shell(script, &folder));
+        assert!(matches!(outcome, Err(Error::Limit(text)) if text.contains("256 MiB a file")));
     }
 }

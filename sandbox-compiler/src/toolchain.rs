@@ -3,9 +3,10 @@
 use std::path::{self, Path, PathBuf};
 use std::process::Command;
 
-use crate::Error;
-use crate::diagnostic::clip;
+pub(crate) use crate::error::missing;
+use crate::error::missing_and_logged;
 use crate::process::Budget;
+use crate::{Error, confine};
 
 const OLDEST_RUSTC: &str = env!("CARGO_PKG_RUST_VERSION");
 
@@ -25,6 +26,8 @@ pub(crate) struct Toolchain {
     /// Where a sysroot keeps the host's libraries, from its root.
     pub library_dir: PathBuf,
     pub linker: Linker,
+    /// The programs, and the folders of libraries, that a build must be able to read.
+    pub files: Vec<PathBuf>,
     /// [`SKIP_SLOW_PASS`], if this compiler knows it: LLVM's options are not stable.
     tuning: Option<&'static str>,
 }
@@ -54,17 +57,20 @@ impl Toolchain {
         }
         let host_dir = Path::new("lib/rustlib").join(field("host: "));
         let linker = Linker::find(&sysroot.join(&host_dir))?;
+        let library_dir = host_dir.join("lib");
+        let files = files(&rustc, &sysroot.join(&library_dir), linker.program());
         let tuning =
-            ask(&rustc, &[SKIP_SLOW_PASS, "--print", "sysroot"]).ok().and(Some(SKIP_SLOW_PASS));
-        Ok(Self { rustc, sysroot, library_dir: host_dir.join("lib"), linker, version, tuning })
+            run(&rustc, &[SKIP_SLOW_PASS, "--print", "sysroot"]).ok().and(Some(SKIP_SLOW_PASS));
+        Ok(Self { rustc, sysroot, library_dir, linker, version, files, tuning })
     }
 
-    /// A `rustc` that works in `folder` and sees no environment of ours.
+    /// A `rustc` that works in `folder`, and may read the toolchain.
     pub fn command(&self, folder: &Path) -> Command {
         let mut command = Command::new(&self.rustc);
         // -1 makes a nightly compiler refuse unstable features, as a stable one does.
-        command.env_clear().env("RUSTC_BOOTSTRAP", "-1").env("TMPDIR", folder).current_dir(folder);
+        command.env("RUSTC_BOOTSTRAP", "-1").env("TMPDIR", ".").current_dir(folder);
         command.args(self.tuning);
+        confine::allow_reading(&mut command, &self.files);
         command
     }
 }
@@ -78,21 +84,36 @@ impl Linker {
         })
     }
 
-    /// Has `rustc` link with this. A process gets some 65,000 mappings, so a dylib's code shares
-    /// one with its constants.
+    fn program(&self) -> &Path {
+        let (Self::Lld(program) | Self::Gnu(program)) = self;
+        program
+    }
+
+    /// Has `rustc` link with this.
     pub fn configure(&self, rustc: &mut Command) {
-        let (program, flavor, one_segment) = match self {
-            Self::Lld(program) => (program, "ld.lld", "--no-rosegment"),
-            Self::Gnu(program) => (program, "ld", "-znoseparate-code"),
+        let flavor = match self {
+            Self::Lld(_) => "ld.lld",
+            Self::Gnu(_) => "ld",
         };
-        rustc.arg(format!("-Clinker={}", program.display()));
-        rustc.args([format!("-Clinker-flavor={flavor}"), format!("-Clink-arg={one_segment}")]);
+        rustc.arg(format!("-Clinker={}", self.program().display()));
+        rustc.arg(format!("-Clinker-flavor={flavor}"));
     }
 }
 
-/// The error for a machine that cannot build extensions.
-pub(crate) fn missing(cause: &str, remedy: &str) -> Error {
-    Error::Toolchain(format!("cannot build extensions: {cause}; {remedy}"))
+/// The programs, and the `lib` folder of each installation that they or the standard library come
+/// from. An installation's root is left out: it may be `/usr/local`, with a server's data in it.
+fn files(rustc: &Path, standard_library: &Path, linker: &Path) -> Vec<PathBuf> {
+    let mut files = vec![rustc.to_owned(), linker.to_owned()];
+    // Each part, with how far below its installation's root it lies.
+    for (part, depth) in [(rustc, 2), (linker, 2), (standard_library, 4)] {
+        let Ok(real) = part.canonicalize() else { continue };
+        let Some(root) = real.ancestors().nth(depth) else { continue };
+        files.extend(["lib", "lib64", "bin/rustc"].map(|name| root.join(name)));
+    }
+    files.retain(|file| file.exists());
+    files.sort();
+    files.dedup();
+    files
 }
 
 fn find_program(name: &str) -> Option<PathBuf> {
@@ -100,19 +121,23 @@ fn find_program(name: &str) -> Option<PathBuf> {
 }
 
 fn ask(rustc: &Path, arguments: &[&str]) -> Result<String, Error> {
+    run(rustc, arguments).map_err(|said| {
+        let remedy = format!("run `rustup default stable`, or {INSTALL}");
+        missing_and_logged("`rustc` does not run", &remedy, &said)
+    })
+}
+
+/// What `rustc` printed, as an error if it failed.
+fn run(rustc: &Path, arguments: &[&str]) -> Result<String, String> {
     let mut command = Command::new(rustc);
     // At the root, no project's `rust-toolchain.toml` sways rustup.
     command.args(arguments).current_dir("/").env("RUSTUP_AUTO_INSTALL", "0");
-    let said = match Budget::starting_now().run(command) {
-        Ok(finished) if finished.succeeded => return Ok(finished.output),
-        Ok(finished) => finished.output,
-        Err(Error::Io(error)) => error.to_string(),
-        Err(_) => "it hung or crashed".into(),
-    };
-    let words = said.lines().next().unwrap_or_default().split(' ');
-    let said: Vec<_> = words.map(|word| if word.contains('/') { "..." } else { word }).collect();
-    let remedy = format!("run `rustup default stable`, or {INSTALL}");
-    Err(missing(&format!("`rustc` does not run ({})", clip(&said.join(" "))), &remedy))
+    match Budget::starting_now().run_unconfined(command) {
+        Ok(finished) if finished.succeeded => Ok(finished.output),
+        Ok(finished) => Err(finished.output),
+        Err(Error::Io(error)) => Err(error.to_string()),
+        Err(_) => Err("it hung or crashed".into()),
+    }
 }
 
 fn numbers(release: &str) -> Vec<u32> {

@@ -3,6 +3,7 @@
 mod builds;
 mod gate;
 mod limits;
+mod privacy;
 mod refusals;
 mod toolchains;
 

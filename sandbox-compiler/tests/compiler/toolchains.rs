@@ -1,13 +1,15 @@
-//! Machines with a toolchain that is missing, old, unusual or unsound.
+//! Machines with a toolchain that is missing, old, unusual or unsound, or a kernel that cannot
+//! confine it.
 
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
 use std::process::Command;
 use std::{env, fs, thread};
 
+use seccompiler::{BpfProgram, SeccompAction, SeccompFilter, TargetArch};
 use tenon_sandbox_compiler::{Compiler, Error, default_cache_dir};
 
-use crate::HEAD;
+use crate::{HEAD, shared_cache};
 
 const REAL_SYSROOT: &str = "TENON_TEST_SYSROOT";
 const REAL_LD: &str = "TENON_TEST_LD";
@@ -60,7 +62,7 @@ fn install_linker() {
 fn assert_lacks(compiler: &Compiler, cause: &str, remedy: &str) {
     let Err(Error::Toolchain(text)) = compiler.build("a.rs", HEAD) else { panic!("{cause}") };
     assert!(text.contains(cause) && text.contains(remedy), "{text}");
-    assert!(!text.contains(&env::var("HOME").unwrap()), "{text}");
+    assert!(!text.contains(&env::var("HOME").unwrap()) && !text.contains("ada"), "{text}");
 }
 
 #[test]
@@ -69,8 +71,8 @@ fn each_missing_part_is_named_and_installing_it_needs_no_restart() {
         let compiler = Compiler::new("relative/cache");
         assert_lacks(&compiler, "`rustc` was not found", "rustup.rs");
 
-        install_rustc("echo \"error: no toolchain in $HOME\" >&2; exit 1");
-        assert_lacks(&compiler, "no toolchain in", "rustup default stable");
+        install_rustc("echo \"error: no toolchain for ada in $HOME\" >&2; exit 1");
+        assert_lacks(&compiler, "`rustc` does not run", "rustup default stable");
 
         install_rustc("echo 'release: 1.89.0'; exit");
         assert_lacks(&compiler, "rustc 1.89.0 is older than 1.90", "rustup update");
@@ -93,6 +95,59 @@ fn a_rustc_that_accepts_a_canary_builds_nothing() {
             assert_lacks(&compiler, "accepts a file that uses unsafe code", "another stable Rust");
         }
     });
+}
+
+#[test]
+fn a_toolchain_that_fails_on_the_sdk_is_not_quoted() {
+    on_a_bare_machine(|| {
+        install_linker();
+        install_rustc(r#"case "$*" in *tenon_sdk*) echo "ada is in $PWD"; exit 1; esac"#);
+        assert_lacks(&Compiler::new("cache"), "cannot build the SDK", "current stable Rust");
+    });
+}
+
+#[test]
+fn rustc_cannot_read_the_folder_that_holds_its_cache() {
+    on_a_bare_machine(|| {
+        install_linker();
+        fs::write("admin.url", "a secret\n").unwrap();
+        let secret = env::current_dir().unwrap().join("admin.url");
+        install_rustc(&format!("read line < '{}' || exit 1", secret.display()));
+        assert_lacks(&Compiler::new("cache"), "does not run when confined", "rustup.rs");
+    });
+}
+
+#[test]
+fn a_cache_that_every_build_could_read_is_refused() {
+    on_a_bare_machine(|| {
+        install_linker();
+        install_rustc("");
+        assert_lacks(&Compiler::new("lib/data/cache"), "every build may read", "move it");
+    });
+}
+
+#[test]
+fn a_kernel_that_cannot_confine_a_build_gets_none() {
+    for (call, part) in [
+        (libc::SYS_landlock_create_ruleset, "Landlock"),
+        (libc::SYS_landlock_add_rule, "Landlock"),
+        (libc::SYS_landlock_restrict_self, "Landlock"),
+        (libc::SYS_seccomp, "seccomp"),
+        (libc::SYS_close_range, "`close_range`"),
+        (libc::SYS_capset, "`capset`"),
+    ] {
+        // A filter binds only the thread that takes it, and what that thread starts.
+        let without_call = thread::spawn(move || {
+            let (rules, absent) =
+                ([(call, vec![])].into(), SeccompAction::Errno(libc::ENOSYS as u32));
+            let filter =
+                SeccompFilter::new(rules, SeccompAction::Allow, absent, TargetArch::x86_64);
+            seccompiler::apply_filter(&BpfProgram::try_from(filter.unwrap()).unwrap()).unwrap();
+            Compiler::new(shared_cache()).build("a.rs", HEAD)
+        });
+        let Err(Error::Toolchain(text)) = without_call.join().unwrap() else { panic!("{part}") };
+        assert!(text.contains(&format!("cannot confine a build, since {part}")), "{text}");
+    }
 }
 
 #[test]
