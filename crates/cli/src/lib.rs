@@ -14,6 +14,7 @@ mod ext;
 mod failure;
 mod new_folder;
 mod output;
+mod privileges;
 mod progress;
 mod records;
 mod refill;

@@ -9,8 +9,8 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use tenon_server::{Config, Server};
 
-use crate::output;
 use crate::target::DEFAULT_DATA;
+use crate::{output, privileges};
 
 #[derive(clap::Args)]
 pub struct Serve {
@@ -56,6 +56,8 @@ enum Durability {
 
 impl Serve {
     pub fn run(self) -> Result<()> {
+        privileges::raise_descriptor_limit();
+        privileges::drop_all()?;
         let log = tracing_subscriber::fmt().with_writer(std::io::stderr);
         log.with_target(false).log_internal_errors(false).init();
         let mut signals = Signals::new([SIGINT, SIGTERM]).context("cannot watch for signals")?;
