@@ -88,7 +88,8 @@ fn an_import_with_an_offset_is_refused() {
 #[test]
 fn code_that_the_loader_would_run_is_refused() {
     for (array, gist) in [("init", "constructor"), ("fini", "destructor")] {
-        let listed = format!("ret; .section .{array}_array, \"awR\"; .quad entry");
+        let listed =
+            format!("lea rax, [rip + 2f]; .section .{array}_array, \"aw\"; 2: .quad entry");
         assert_refused(&assembled(&listed, &[]), gist);
         assert_refused(&assembled("ret", &[&format!("-{array}=entry")]), gist);
     }
