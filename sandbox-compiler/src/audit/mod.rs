@@ -20,7 +20,7 @@ type Fault = String;
 pub(crate) fn check(dylib: &[u8]) -> Result<(), Diagnostic> {
     inspect(dylib).map_err(|fault| {
         let title = format!("the built extension failed its audit: {fault}");
-        let help = "the gate should have refused this file; report it as a bug in Tenon";
+        let help = "no file that passes the gate should fail here; report it as a bug in Tenon";
         Diagnostic { title, ..Diagnostic::default() }.help(help)
     })
 }

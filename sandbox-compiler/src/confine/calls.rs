@@ -10,6 +10,9 @@ use seccompiler::{
     SeccompRule, TargetArch,
 };
 
+/// Calls, each with the arguments that it is listed for. No rule stands for any arguments.
+type Rules = BTreeMap<c_long, Vec<SeccompRule>>;
+
 /// The calls that may take any arguments.
 #[rustfmt::skip]
 const ALLOWED: &[c_long] = &[
@@ -49,10 +52,22 @@ const NAMESPACES: c_int = CLONE_NEWCGROUP
 /// Holds this thread to the list. Any other call fails as one that the kernel lacks, so the C
 /// library falls back from `clone3`, whose flags a filter cannot read, to `clone`.
 pub(super) fn restrict() -> Result<(), seccompiler::Error> {
-    let mut rules: BTreeMap<_, _> = ALLOWED.iter().map(|&call| (call, Vec::new())).collect();
-    rules.extend(allowed_in_part()?);
-    let refuse = SeccompAction::Errno(ENOSYS as u32);
-    let filter = SeccompFilter::new(rules, refuse, SeccompAction::Allow, TargetArch::x86_64)?;
+    // Copying a file sets the copy's mode. The call must succeed, but it is skipped, or it could
+    // change any file that the build may read.
+    let skipped = (SYS_fchmod, Vec::new());
+    apply([skipped.clone()].into(), SeccompAction::Errno(0), SeccompAction::Allow)?;
+
+    let mut rules: Rules = ALLOWED.iter().map(|&call| (call, Vec::new())).collect();
+    rules.extend(allowed_in_part()?.into_iter().chain([skipped]));
+    apply(rules, SeccompAction::Allow, SeccompAction::Errno(ENOSYS as u32))
+}
+
+fn apply(
+    rules: Rules,
+    listed: SeccompAction,
+    other: SeccompAction,
+) -> Result<(), seccompiler::Error> {
+    let filter = SeccompFilter::new(rules, other, listed, TargetArch::x86_64)?;
     seccompiler::apply_filter(&BpfProgram::try_from(filter)?)
 }
 

@@ -102,6 +102,16 @@ fn a_build_changes_no_file_outside_its_folder() {
 }
 
 #[test]
+fn a_build_can_copy_a_file_but_not_change_the_mode_of_one_that_it_has_open() {
+    let data = Data::new();
+    let mode = || data.path("cache/kit/file").metadata().unwrap().permissions();
+    let before = mode();
+    assert_eq!(data.confined(&["copy", "../kit/file"]), "ok");
+    assert_eq!(data.confined(&["fchmod", "../kit/file"]), "ok");
+    assert_eq!(mode(), before);
+}
+
+#[test]
 fn a_build_cannot_run_a_program_in_its_folder() {
     let data = Data::new();
     std::os::unix::fs::symlink("/bin/sh", data.path("cache/build-a/allowed")).unwrap();

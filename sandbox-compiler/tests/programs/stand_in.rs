@@ -25,10 +25,14 @@ fn attempt(arguments: &[&str]) -> io::Result<()> {
         ["read", path] => fs::read(path).map(drop),
         ["list", path] => fs::read_dir(path).map(drop),
         ["write", path] => fs::write(path, "changed"),
-        ["truncate", path] => fs::File::options().read(true).custom_flags(O_TRUNC).open(path).map(drop),
+        ["truncate", path] => {
+            fs::File::options().read(true).custom_flags(O_TRUNC).open(path).map(drop)
+        }
         ["remove", path] => fs::remove_file(path),
         ["link", path] => fs::hard_link(path, "link"),
         ["chmod", path] => fs::set_permissions(path, PermissionsExt::from_mode(0o777)),
+        ["fchmod", path] => fs::File::open(path)?.set_permissions(PermissionsExt::from_mode(0o777)),
+        ["copy", path] => fs::copy(path, "copy").map(drop),
         ["run", path] => Command::new(path).output().map(drop),
         ["tcp", address] => TcpStream::connect(address).map(drop),
         ["udp", address] => UdpSocket::bind("127.0.0.1:0")?.send_to(b"x", address).map(drop),
