@@ -49,12 +49,12 @@ pub fn drop_all() -> Result<()> {
     filter_calls().context("cannot filter system calls; the kernel must have seccomp")
 }
 
-/// Lets the process open as many descriptors as its hard limit allows, and returns how many it may.
-pub fn raise_descriptor_limit() -> u64 {
+/// Lets the process open as many descriptors as its hard limit allows.
+pub fn raise_descriptor_limit() {
     let maximum = getrlimit(Resource::Nofile).maximum;
     // A server with fewer descriptors still serves.
     _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
-    getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
+    
 }
 
 fn drop_capabilities() -> rustix::io::Result<()> {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use tenon_bench::Interrupt;
 use tenon_client::blocking::Client;
-use tenon_client::{Expiry, Pipeline, Table, TenantInfo, Url};
+use tenon_client::{Expiry, Pipeline, Quota, Quotas, Table, TenantInfo, Url};
 use tenon_server::SavedTenant;
 use tenon_store::ReadBuf;
 
@@ -58,13 +58,15 @@ impl<'a> Refill<'a> {
         let url = self.claim(name).with_context(failed)?;
         // The server must know the token of `default`, to keep it in `default.url`.
         let keeps_token = *name == saved.name && name != DEFAULT;
-        let filled = self.fill(saved, &url).and_then(|records| {
+        let before = self.operator.tenant_info(name).with_context(failed)?.quotas;
+let filled = self.fill(saved, &url).and_then(|records| {
+self.set_quotas(name, before.clone().into_iter().chain(saved.quotas.clone()).collect())?;
             if keeps_token {
                 self.operator.set_token_hash(name, saved.token_hash)?;
             }
             Ok(records)
         });
-        let records = filled.with_context(|| match self.undo(saved, &url) {
+        let records = filled.with_context(|| match self.undo(saved, &url, before) {
             Ok(()) => failed(),
             Err(cause) => format!("a part of tenant {name:?} is left in the server ({cause:#})"),
         })?;
@@ -90,6 +92,11 @@ impl<'a> Refill<'a> {
 
     fn fill(&self, saved: &SavedTenant, url: &Url) -> Result<u64> {
         self.interrupt.check()?;
+        // It may have more than its quotas allow, if they were lowered later. Without one on bytes,
+        // it gets its share, so that it cannot crowd the others out.
+        let bytes = saved.quotas.get(&Quota::StoredBytes).map(|_| (Quota::StoredBytes, 1 << 60));
+        let extensions = (Quota::Extensions, saved.extensions.len() as u64);
+        self.set_quotas(&url.name, bytes.into_iter().chain([extensions]).collect())?;
         let client = self.operator.sign_in(url)?;
         for extension in &saved.extensions {
             (client.push(&extension.name, &extension.file_name, &extension.source))
@@ -103,7 +110,14 @@ impl<'a> Refill<'a> {
         })
     }
 
-    fn undo(&self, saved: &SavedTenant, url: &Url) -> Result<()> {
+    /// Gives a tenant these quotas, and the defaults for the rest.
+    fn set_quotas(&self, name: &str, quotas: Quotas) -> Result<()> {
+        let old = self.operator.tenant_info(name)?.quotas.into_keys().map(|quota| (quota, None));
+        let changes = old.chain(quotas.into_iter().map(|(quota, value)| (quota, Some(value))));
+        Ok(self.operator.update_tenant(name, changes.collect()).map(drop)?)
+    }
+
+    fn undo(&self, saved: &SavedTenant, url: &Url, quotas: Quotas) -> Result<()> {
         if url.name != DEFAULT {
             return Ok(self.operator.delete_tenant(&url.name)?);
         }
@@ -115,8 +129,8 @@ impl<'a> Refill<'a> {
             pipeline.delete(key);
             Ok(())
         })?;
-        Ok(())
-    }
+self.set_quotas(DEFAULT, quotas)
+}
 }
 
 /// Whether it is a `default` with nothing to restore, which need not clash with the server's.

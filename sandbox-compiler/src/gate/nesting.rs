@@ -12,28 +12,37 @@ use crate::diagnostic::Diagnostic;
 const BRACKET_LIMIT: usize = 128;
 const DEPTH_LIMIT_TOKENS: usize = 4096;
 
+/// A token can take 600 bytes of the syntax tree, which lies in the server's own memory.
+const FILE_LIMIT_TOKENS: usize = 250_000;
+
 /// The parser reads a number in quadratic time.
 const NUMBER_LIMIT_BYTES: usize = 256;
 
-/// Refuses a file that nests too deeply.
+/// Refuses a file that nests too deeply, or has too many tokens.
 pub(super) fn check(tokens: &TokenStream) -> Result<(), Diagnostic> {
-    depth(tokens.clone(), 0).map(drop)
+    depth(tokens.clone(), 0, &mut 0).map(drop)
 }
 
 /// Bounds the depth of the deepest run in `tokens`, which stand inside that many `brackets`.
-fn depth(tokens: TokenStream, brackets: usize) -> Result<usize, Diagnostic> {
+/// `seen` counts the tokens of the whole file.
+fn depth(tokens: TokenStream, brackets: usize, seen: &mut usize) -> Result<usize, Diagnostic> {
     let (mut run, mut deepest, mut previous) = (Run::default(), 0, None);
     for token in tokens {
         run.push(&token, previous.as_ref());
         let refuse = |title, help| Err(Diagnostic::at(token.span().byte_range(), title).help(help));
-        match &token {
-            TokenTree::Group(group) if brackets == BRACKET_LIMIT => {
+        *seen += 1;
+match &token {
+_ if *seen > FILE_LIMIT_TOKENS => {
+let title = format!("the file has more than {FILE_LIMIT_TOKENS} tokens");
+return refuse(title, "split the extension, or keep large tables in byte strings");
+}
+TokenTree::Group(group) if brackets == BRACKET_LIMIT => {
                 let title = format!("brackets nest more than {BRACKET_LIMIT} deep");
                 let error = Diagnostic::at(group.span_open().byte_range(), title);
                 return Err(error.help("move the inner part into a function of its own"));
             }
             TokenTree::Group(group) => {
-                run.inner_depth = run.inner_depth.max(depth(group.stream(), brackets + 1)?);
+                run.inner_depth = run.inner_depth.max(depth(group.stream(), brackets + 1, seen)?);
             }
             TokenTree::Literal(literal) if is_long_number(literal) => {
                 let title = format!("this number is longer than {NUMBER_LIMIT_BYTES} characters");
