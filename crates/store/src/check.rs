@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use crate::backup::create;
-use crate::disk::DataFile;
+use crate::disk::{DataFile, Disk};
 use crate::heap::SEGMENT_BYTES;
 use crate::log::journal::{self, Journal};
 use crate::log::manifest::Manifest;
@@ -34,7 +34,17 @@ pub fn check(
     salvage_into: Option<&Path>,
     progress: &mut dyn FnMut(u64, u64),
 ) -> Result<Checked> {
-    let (disk, mut checked) = (Arc::new(DataFile::open_to_read(folder)?), Checked::default());
+    let disk = Arc::new(DataFile::open_to_read(folder)?);
+    check_with(disk, Options { tier, ..Options::default() }, salvage_into, progress)
+}
+
+pub(crate) fn check_with(
+    disk: Arc<dyn Disk>,
+    options: Options,
+    salvage_into: Option<&Path>,
+    progress: &mut dyn FnMut(u64, u64),
+) -> Result<Checked> {
+    let mut checked = Checked::default();
     let (journal, findings) = match Journal::read(&*disk) {
         Err(Error::Damaged(damage)) if salvage_into.is_none() => {
             return Ok(Checked { damage: vec![damage.to_string()], ..checked });
@@ -46,7 +56,6 @@ pub fn check(
         checked.note(error, "; every commit from there on is lost")?;
     }
     let unlisted = "; its records cannot be told, so their keys may show older values";
-    let options = Options { tier, ..Options::default() };
     let (core, log) =
         recover(disk.clone(), &journal, &options, |error| checked.note(error, unlisted))?;
 

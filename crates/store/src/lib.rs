@@ -28,6 +28,8 @@ mod clock;
 mod disk;
 mod embedded;
 mod error;
+#[doc(hidden)]
+pub mod fuzzing;
 mod heap;
 mod index;
 #[cfg(test)]
