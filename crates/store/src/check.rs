@@ -58,6 +58,8 @@ pub(crate) fn check_with(
     let unlisted = "; its records cannot be told, so their keys may show older values";
     let (core, log) =
         recover(disk.clone(), &journal, &options, |error| checked.note(error, unlisted))?;
+    // Nothing is written here, so a read that sees a record expire must not wait for a flush.
+    log.durable.raise_to(u64::MAX);
 
     let segments = &journal.manifest.segments;
     let (mut done, total, mut is_whole) =

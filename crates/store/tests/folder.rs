@@ -193,6 +193,24 @@ fn a_damaged_record_fails_its_own_read_and_is_left_out_of_a_salvage() {
 }
 
 #[test]
+fn salvage_leaves_out_a_record_that_has_expired_since_the_store_was_closed() {
+    let folder = tempfile::tempdir().unwrap();
+    let long_ago = Arc::new(ManualClock::default());
+    let store = Store::open(Options::default().folder(folder.path()).clock(long_ago)).unwrap();
+    store.put(T, "kept", "").unwrap();
+    store.put_expiring(T, "expired", "", Expiry::AtMs(1000)).unwrap();
+    store.close().unwrap();
+
+    let (sender, checked) = std::sync::mpsc::channel();
+    std::thread::spawn(move || {
+        let salvage = folder.path().join("salvage");
+        sender.send(tenon_store::check(folder.path(), None, Some(&salvage), &mut |_, _| ()))
+    });
+    let checked = checked.recv_timeout(Duration::from_secs(30)).expect("the check hangs");
+    assert_eq!(checked.unwrap().records, 1);
+}
+
+#[test]
 fn a_later_format_is_named_and_not_read() {
     let folder = tempfile::tempdir().unwrap();
     drop(open(folder.path()).unwrap());
