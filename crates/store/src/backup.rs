@@ -9,7 +9,7 @@ use crate::disk::{DataFile, Disk, exists};
 use crate::heap::SEGMENT_BYTES;
 use crate::log::journal::{self, Journal, after_header, with_header};
 use crate::log::manifest::{self, Kept, Manifest, Number};
-use crate::log::read_object;
+use crate::log::{read_object, sanity};
 use crate::upkeep::Opened;
 use crate::{Error, Result, Store, Tier};
 
@@ -78,6 +78,9 @@ pub fn restore(backup: &dyn Tier, folder: &Path, progress: &mut dyn FnMut(u64, u
         Error::io(format_args!("there is no whole backup: cannot read {name}"), cause)
     })?;
     let saved: Manifest = after_header(MAGIC, &bytes, &name)?;
+    if !sanity::is_sane_manifest(&saved) {
+        return Err(Error::damaged(name, 0, "the manifest"));
+    }
     let total = saved.segments.values().map(|kept| kept.sum.len).sum();
     // A new id, so that it can share a tier with the store that it came from.
     let (segments, obsolete) = Default::default();

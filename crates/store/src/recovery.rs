@@ -7,7 +7,8 @@ use std::sync::Arc;
 use crate::heap::{Entry, Loaded, Segment};
 use crate::log::directory::{self, Listing};
 use crate::log::manifest::{Kept, Number, Sum};
-use crate::log::{Log, Sources, journal};
+use crate::log::sanity::is_sane_directory;
+use crate::log::{Log, journal};
 use crate::memory::Burst;
 use crate::shared::Core;
 use crate::space::Space;
@@ -43,11 +44,14 @@ impl Core {
             let (kept, read) = (home.kept(), ahead.pop_front().expect("one for each"));
             let is_whole =
                 |bytes: &Vec<u8>| kept.directory.is_some_and(|it| it.sum == Sum::of(bytes));
-            let listings = match read.recv().ok().and_then(Result::ok).filter(is_whole) {
-                Some(bytes) => directory::decode(&bytes),
+            let bytes = read.recv().ok().and_then(Result::ok).filter(is_whole);
+            let is_sane =
+                |listings: &Vec<_>| is_sane_directory(listings, kept.sum, log.durable.get());
+            let listings = match bytes.map(|bytes| directory::decode(&bytes)).filter(is_sane) {
+                Some(listings) => listings,
                 None => {
                     home.copies.lock().directory = None;
-                    let listed = self.list_again(sources, home.number, &kept);
+                    let listed = self.list_again(log, home.number, &kept);
                     listed.or_else(|error| unreadable(error).map(|()| Vec::new()))?
                 }
             };
@@ -62,14 +66,19 @@ impl Core {
     }
 
     /// Lists a segment from its records, which are checked by their own sum.
-    fn list_again(&self, sources: &Sources, number: Number, kept: &Kept) -> Result<Vec<Listing>> {
+    fn list_again(&self, log: &Log, number: Number, kept: &Kept) -> Result<Vec<Listing>> {
+        let sources = &log.sources;
         if let Some(Err(cause)) =
             kept.directory.map(|it| journal::read_checked(&*sources.disk, it, "a directory"))
         {
             tracing::warn!(%cause, "a directory is made again from its segment");
         }
-        let bytes = sources.read_segment(number, kept)?;
-        Ok(directory::list(Loaded::new(&bytes).records(), |id| self.space(id)))
+        let loaded = Loaded::new(&sources.read_segment(number, kept)?);
+        let listings = directory::list(loaded.records(), |id| self.space(id));
+        if loaded.is_whole() && is_sane_directory(&listings, kept.sum, log.durable.get()) {
+            return Ok(listings);
+        }
+        Err(Error::damaged(sources.disk.name(), kept.offset.unwrap_or(0), "a segment"))
     }
 
     fn index(&self, segment: &Segment, listings: &[Listing], turn: &Turn) -> Result<()> {

@@ -25,7 +25,7 @@ use frames::{Frames, UNIT_BYTES};
 pub use lane::{Lane, Stream, Tail};
 use pin::PinCounts;
 pub use pin::{Pin, ReadBuf};
-pub use record::{Draft, Loaded, Place, Record, Records};
+pub use record::{ALIGN_BYTES, Draft, Loaded, Place, Record, Records};
 use residence::Retired;
 pub use segment::{SEGMENT_BYTES, Segment, SegmentId};
 pub use victims::Urgency;

@@ -300,6 +300,11 @@ impl Loaded {
         Records::new(bytes, 0, SegmentId(0))
     }
 
+    /// Whether it holds whole records, and nothing after them.
+    pub(crate) fn is_whole(&self) -> bool {
+        self.records().last().is_some_and(|(offset, _, bytes)| offset + bytes.len() == self.len())
+    }
+
     /// The first record.
     #[inline]
     pub fn record(&self) -> Record<'_> {

@@ -15,7 +15,9 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::manifest::{Event, Extent, Manifest, Marker, Sum};
+use super::sanity::{self, MOST_COUNT};
 use crate::disk::{BLOCK_BYTES, Disk};
+use crate::heap::SEGMENT_BYTES;
 use crate::{Error, Result};
 
 /// The version of the file, and of all that is in it.
@@ -24,6 +26,9 @@ const MAGIC: &[u8] = b"TenonLog";
 
 const START: u64 = 2 * BLOCK_BYTES;
 const FRAME_ALIGN_BYTES: usize = 64;
+
+/// Several times the manifest of a heap with all the segments that it can address.
+const MOST_CHECKPOINT_BYTES: u64 = 1 << 30;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 struct Superblock {
@@ -34,6 +39,18 @@ struct Superblock {
     /// ahead of need, so that a full disk does not prevent one.
     area: (u64, u64),
     checkpoint: Extent,
+}
+
+impl Superblock {
+    fn is_sane(&self) -> bool {
+        let Self { generation, journal_bytes, area: (start, end), checkpoint } = *self;
+        generation < MOST_COUNT
+            && journal_bytes <= SEGMENT_BYTES as u64
+            && journal_bytes.is_multiple_of(BLOCK_BYTES)
+            && sanity::are_blocks(start..end)
+            && [start, start.midpoint(end)].contains(&checkpoint.offset)
+            && checkpoint.sum.len <= MOST_CHECKPOINT_BYTES.min((end - start) / 2)
+    }
 }
 
 pub struct Journal {
@@ -105,7 +122,8 @@ impl Journal {
         let marker_at = |position: usize| {
             let ((generation, sequence, marker), len): ((u64, u64, Marker), _) =
                 unframe(bytes.get(position..)?)?;
-            (generation == superblock.generation).then_some((sequence, marker, len))
+            (generation == superblock.generation && sanity::is_sane_marker(&marker))
+                .then_some((sequence, marker, len))
         };
         let (mut markers, mut end, mut findings) = (Vec::new(), 0, Findings::default());
         while let Some((_, marker, len)) = marker_at(end).filter(|it| it.0 == markers.len() as u64)
@@ -138,6 +156,10 @@ impl Journal {
             ));
         }
         markers.iter().for_each(|marker| journal.manifest.apply(marker));
+        let used = journal.manifest.blocks().chain([0..journal.end(), journal.checkpoint_blocks()]);
+        if !sanity::is_sane_manifest(&journal.manifest) || !sanity::are_apart(used) {
+            return Err(Error::damaged(disk.name(), superblock.checkpoint.offset, "the manifest"));
+        }
         Ok((journal, findings))
     }
 
@@ -193,7 +215,13 @@ impl Journal {
 fn read_superblock(disk: &dyn Disk) -> Result<(Superblock, u64)> {
     let bytes = read(disk, 0..START)?;
     let (first, second) = bytes.split_at(BLOCK_BYTES as usize);
-    match [first, second].map(|copy| after_header::<Superblock>(MAGIC, copy, &disk.name())) {
+    let parse = |copy| {
+        let superblock = after_header(MAGIC, copy, &disk.name())?;
+        Some(superblock)
+            .filter(Superblock::is_sane)
+            .ok_or_else(|| Error::damaged(disk.name(), 0, "the header"))
+    };
+    match [first, second].map(parse) {
         [Ok(first), Ok(second)] if second.generation > first.generation => Ok((second, 0)),
         [Ok(first), _] => Ok((first, 1)),
         [_, Ok(second)] => Ok((second, 0)),

@@ -8,6 +8,7 @@ mod home;
 pub mod journal;
 pub mod manifest;
 mod room;
+pub mod sanity;
 mod signal;
 
 use std::collections::BTreeMap;

@@ -3,6 +3,7 @@
 
 use std::ops::Range;
 
+use super::sanity::FILE_BYTES;
 use crate::disk::{BLOCK_BYTES, Disk};
 use crate::memory::Ranges;
 use crate::sync::Mutex;
@@ -34,7 +35,7 @@ impl Room {
     pub fn new(start: u64, mut used: Vec<Range<u64>>, segment_bytes: u64) -> Self {
         used.sort_unstable_by_key(|blocks| blocks.start);
         let (mut holes, mut position) = (Ranges::default(), start);
-        for blocks in used.into_iter().chain([1 << 56..1 << 56; 1]) {
+        for blocks in used.into_iter().chain([FILE_BYTES..FILE_BYTES; 1]) {
             holes.free(position as usize..blocks.start as usize);
             position = position.max(blocks.end);
         }

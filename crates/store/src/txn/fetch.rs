@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use crate::heap::{ColdRecord, Entry, Loaded};
 use crate::log::manifest::Number;
-use crate::{Result, Tenant};
+use crate::{Error, Result, Tenant};
 
 type Outcome = Arc<OnceLock<Result<Arc<Loaded>>>>;
 
@@ -46,7 +46,7 @@ impl Fetches {
             self.memory_bytes += sum.len as usize;
             let own_outcome = outcome.clone();
             let done = move |bytes: Result<Vec<u8>>| {
-                let loaded = bytes.map(|bytes| Arc::new(Loaded::new(&bytes)));
+                let loaded = bytes.and_then(|bytes| as_listed(Loaded::new(&bytes), cold));
                 if let (Some((core, space)), Ok(loaded)) = (promoter, &loaded) {
                     core.note_fetched(&space, cold, loaded);
                 }
@@ -70,6 +70,14 @@ impl Fetches {
         *waiter = (*count > 0).then(|| waker.clone());
         if *count > 0 { Poll::Pending } else { Poll::Ready(()) }
     }
+}
+
+/// A checksum vouches for the bytes, and not for the directory having named a record.
+fn as_listed(loaded: Loaded, listed: ColdRecord) -> Result<Arc<Loaded>> {
+    if loaded.is_whole() && loaded.record().version() == listed.version {
+        return Ok(Arc::new(loaded));
+    }
+    Err(Error::Damaged("a record is not the one that its segment's directory lists".into()))
 }
 
 impl Pending {
