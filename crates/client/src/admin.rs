@@ -69,7 +69,7 @@ commands! {
     /// Lists the tenants, by name. For the operator.
     fn list_tenants() -> Vec<TenantInfo> = |client| client.command(Command::ListTenants).await;
 
-    /// Says what a tenant stores. For the operator, or the tenant itself.
+    /// Says what a tenant uses, and may use. For the operator, or the tenant itself.
     fn tenant_info(name: &str) -> TenantInfo
         = |client| client.command(Command::ShowTenant { name: name.into() }).await;
 
@@ -109,6 +109,8 @@ commands! {
 
 impl Client {
     fn url_of(&self, name: &str, token: Token) -> Url {
-        Url { name: name.into(), token, address: self.channel.address().into(), is_tls: false }
+        let endpoint = self.channel.endpoint();
+        let (address, is_tls) = (endpoint.address.clone(), endpoint.is_tls());
+        Url { name: name.into(), token, address, is_tls }
     }
 }

@@ -20,12 +20,12 @@ pub struct Client {
 }
 
 impl Client {
-    /// Connects to `tenon://TENANT:TOKEN@HOST:PORT` and signs in.
+    /// Connects to `tenon://TENANT:TOKEN@HOST:PORT`, or with TLS to `tenons://`, and signs in.
     pub fn connect(url: &str) -> Result<Self> {
         Self::connect_with(&url.parse()?, Options::default())
     }
 
-    /// Connects with other timeouts or bounds than the default ones.
+    /// Connects with other options than the default ones.
     pub fn connect_with(url: &Url, options: Options) -> Result<Self> {
         let runtime = Builder::new_current_thread().enable_all().build().map_err(|cause| {
             Error::new(ErrorKind::Unavailable, format!("cannot start the client: {cause}"))

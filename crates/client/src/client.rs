@@ -25,20 +25,21 @@ pub struct Client {
 }
 
 impl Client {
-    /// Connects to `tenon://TENANT:TOKEN@HOST:PORT` and signs in.
+    /// Connects to `tenon://TENANT:TOKEN@HOST:PORT`, or with TLS to `tenons://`, and signs in.
     ///
     /// The connection is a task on the calling tokio runtime, which needs I/O and time enabled.
     pub async fn connect(url: &str) -> Result<Self> {
         Self::connect_with(&url.parse()?, Options::default()).await
     }
 
-    /// Connects with other timeouts or bounds than the default ones.
+    /// Connects with other options than the default ones.
     pub async fn connect_with(url: &Url, options: Options) -> Result<Self> {
         let channel = Arc::new(Channel::connect(url, options).await?);
         Ok(Self { channel, table: Table::DEFAULT, timeout: None })
     }
 
-    /// Signs another tenant in on this connection. The address in `url` is not used.
+    /// Signs another tenant in on this connection. The address in `url` is not used, but the token
+    /// of a `tenons://` URL is never sent without TLS.
     pub async fn sign_in(&self, url: &Url) -> Result<Self> {
         let channel = Arc::new(self.channel.sign_in(url, self.timeout()).await?);
         Ok(Self { channel, table: Table::DEFAULT, timeout: self.timeout })
@@ -80,7 +81,7 @@ impl Client {
 impl fmt::Debug for Client {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         (f.debug_struct("Client"))
-            .field("address", &self.channel.address())
+            .field("address", &self.channel.endpoint().address)
             .field("table", &self.table)
             .finish_non_exhaustive()
     }

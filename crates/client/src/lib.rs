@@ -8,6 +8,8 @@
 //! # Ok(()) }
 //! ```
 //!
+//! A `tenons://` URL connects with TLS; see [`Options::tls_ca`].
+//!
 //! Clone a [`Client`] into as many tasks as you like: requests that are made together travel in
 //! one batch. A lost connection is made again, and a request is resent only if it is known not to
 //! have run or is safe to repeat. Otherwise it fails with [`ErrorKind::OutcomeUnknown`].
@@ -23,6 +25,7 @@ mod operations;
 mod options;
 mod pipeline;
 mod scan;
+mod tls;
 mod transaction;
 
 pub use client::Client;
@@ -38,6 +41,8 @@ pub use tenon_protocol::{
     Arg, Error, ErrorKind, Expiry, FromValue, IntoArgs, Quota, QuotaChanges, Quotas, Table, Url,
     Value, ValueReader, limits,
 };
+#[doc(hidden)]
+pub use tls::Tls;
 pub use transaction::Transaction;
 
 /// The outcome of a request.

@@ -1,5 +1,6 @@
-//! The timeouts and bounds of a connection.
+//! The timeouts and bounds of a connection, and whom it trusts.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 /// Settings for [`Client::connect_with`](crate::Client::connect_with).
@@ -19,6 +20,9 @@ pub struct Options {
     pub in_flight_bytes: u32,
     /// How often a transaction runs before its conflict is returned. 100 by default.
     pub transaction_attempts: u32,
+    /// For `tenons://`: a PEM file with the certificates to trust, in place of the platform's
+    /// roots. It may hold the server's own. It is read once, on connecting.
+    pub tls_ca: Option<PathBuf>,
 }
 
 impl Default for Options {
@@ -30,6 +34,7 @@ impl Default for Options {
             in_flight_requests: 1 << 16,
             in_flight_bytes: 256 << 20,
             transaction_attempts: 100,
+            tls_ca: None,
         }
     }
 }

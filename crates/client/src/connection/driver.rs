@@ -4,9 +4,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tokio::io::AsyncWriteExt;
-use tokio::net::tcp::OwnedWriteHalf;
-
+use super::endpoint::Writer;
 use super::ledger::Released;
 use super::socket::{Frames, Socket};
 use super::{Link, Shared, after};
@@ -70,7 +68,7 @@ impl Driver {
         }
     }
 
-    async fn write(&self, mut writer: OwnedWriteHalf) -> Infallible {
+    async fn write(&self, mut writer: Writer) -> Infallible {
         let mut out = Vec::new();
         loop {
             self.0.queued.notified().await;
@@ -79,7 +77,7 @@ impl Driver {
                 tokio::task::yield_now().await;
             }
             self.0.state.lock().ledger.outbox.take(&mut out);
-            if writer.write_all(&out).await.is_err() {
+            if writer.send(&out).await.is_err() {
                 // The reader will fail too, after the replies that came before the failure.
                 return std::future::pending().await;
             }
@@ -118,10 +116,10 @@ impl Driver {
     }
 
     async fn reconnect(&self) -> Result<Socket, Error> {
-        let Shared { address, options, state, link_changed, .. } = &*self.0;
+        let Shared { endpoint, options, state, link_changed, .. } = &*self.0;
         let sign_ins = state.lock().ledger.sessions.sign_ins();
         let (socket, mut refusals) =
-            Socket::open(address, &sign_ins, options.connect_timeout).await?;
+            Socket::open(endpoint, &sign_ins, options.connect_timeout).await?;
         let mut state = state.lock();
         for (session, sign_in) in &sign_ins {
             state.ledger.sessions.note(*session, sign_in, refusals.remove(session));

@@ -46,6 +46,7 @@ struct Debt {
     permits: u32,
     deadline: Instant,
     is_push: bool,
+    is_sign_in: bool,
 }
 
 enum Caller {
@@ -86,7 +87,8 @@ impl Ledger {
         deadline: Instant,
         mut each_id: impl FnMut(RequestId),
     ) -> Result<()> {
-        self.sessions.hold(session, message.requests)?;
+        let is_sign_in = matches!(message.body, Body::Control(Command::SignIn { .. }));
+        self.sessions.hold(session, message.requests, is_sign_in)?;
         let is_push = matches!(message.body, Body::Control(Command::Push { .. }));
         let round = self.outbox.round;
         let mut left = message.requests;
@@ -94,7 +96,7 @@ impl Ledger {
             // The last request of a pipeline is the last to run, so it carries the permits.
             left -= 1;
             let permits = if left == 0 { permits } else { 0 };
-            let debt = Some(Debt { session, round, permits, deadline, is_push });
+            let debt = Some(Debt { session, round, permits, deadline, is_push, is_sign_in });
             let id =
                 RequestId(self.slots.insert(Slot { debt, caller: Caller::Waiting(None) }) as u32);
             each_id(id);
@@ -179,6 +181,9 @@ impl Ledger {
         let slot = &mut self.slots[key];
         let debt = slot.debt.take().expect("a request is settled once");
         released.permits += debt.permits as usize;
+        if debt.is_sign_in && matches!(outcome, Outcome::Final(Ok(_))) {
+            self.sessions.admit(debt.session);
+        }
         self.sessions.release(debt.session);
         match slot.caller {
             Caller::Waiting(_) => slot.serve(outcome, released),

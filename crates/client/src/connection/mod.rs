@@ -4,6 +4,7 @@
 //! connection keeps no copy of what it has sent: a caller that may resend encodes it again.
 
 mod driver;
+mod endpoint;
 mod ledger;
 mod outbox;
 mod sessions;
@@ -23,6 +24,7 @@ use tokio::task::AbortHandle;
 use tokio::time::timeout_at;
 
 use self::driver::Driver;
+use self::endpoint::Endpoint;
 use self::ledger::{Ledger, Outcome};
 use self::socket::Socket;
 use crate::message::Message;
@@ -33,7 +35,7 @@ const RESENDS: u32 = 3;
 
 /// What the callers and the driver share.
 struct Shared {
-    address: String,
+    endpoint: Endpoint,
     options: Options,
     state: Mutex<State>,
     /// One permit a byte in flight. Each request takes at least `request_permits`, which bounds
@@ -85,9 +87,9 @@ impl Channel {
         Message::control(&sign_in)?;
         let mut ledger = Ledger::default();
         let session = ledger.sessions.open(sign_in)?;
+        let endpoint = Endpoint::new(url, &options)?;
         let (socket, mut refusals) =
-            Socket::open(&url.address, &ledger.sessions.sign_ins(), options.connect_timeout)
-                .await?;
+            Socket::open(&endpoint, &ledger.sessions.sign_ins(), options.connect_timeout).await?;
         refusals.remove(&session).map_or(Ok(()), Err)?;
 
         // A semaphore has fewer than 32 bits on some targets.
@@ -98,7 +100,7 @@ impl Channel {
         let all_permits = request_permits * requests;
         let alarm = after(Instant::now(), Duration::MAX);
         let shared = Arc::new(Shared {
-            address: url.address.clone(),
+            endpoint,
             options,
             state: Mutex::new(State { link: Link::Up, ledger, alarm, overdue_since: None }),
             room: Semaphore::new(all_permits as usize),
@@ -114,6 +116,11 @@ impl Channel {
 
     /// Adds a session to this one's connection.
     pub async fn sign_in(&self, url: &Url, timeout: Duration) -> Result<Self> {
+        if url.is_tls && !self.endpoint().is_tls() {
+            let message =
+                "the URL asks for TLS, which this connection lacks; connect with it instead";
+            return Err(Error::new(ErrorKind::Invalid, message));
+        }
         let sign_in = sign_in_command(url);
         let message = Message::control(&sign_in)?;
         let session = self.shared.state.lock().ledger.sessions.open(sign_in.clone())?;
@@ -122,8 +129,8 @@ impl Channel {
         Ok(channel)
     }
 
-    pub fn address(&self) -> &str {
-        &self.shared.address
+    pub fn endpoint(&self) -> &Endpoint {
+        &self.shared.endpoint
     }
 
     pub fn options(&self) -> &Options {
@@ -170,9 +177,43 @@ impl Channel {
         }
     }
 
-    /// Queues a message once there is room and a connection. After an error, it was not queued.
+    /// Queues a message once the session is signed in. After an error, it was not queued.
     #[inline]
     async fn queue(
+        &self,
+        message: &Message<'_>,
+        deadline: Instant,
+        mut each_id: impl FnMut(RequestId),
+    ) -> Result<()> {
+        loop {
+            match self.queue_unless_refused(message, deadline, &mut each_id).await {
+                // The tenant had too many connections when this one was made again.
+                Err(refusal) if refusal.kind() == ErrorKind::Limit => {
+                    Box::pin(self.sign_in_again(deadline)).await?;
+                }
+                queued => return queued,
+            }
+        }
+    }
+
+    async fn sign_in_again(&self, deadline: Instant) -> Result<()> {
+        let sign_in = self.shared.state.lock().ledger.sessions.sign_in_of(self.session);
+        let mut id = None;
+        self.queue_unless_refused(&Message::control(&sign_in)?, deadline, |new| id = Some(new))
+            .await?;
+        match (Ticket { shared: &self.shared, id }).await {
+            Outcome::Final(Err(error)) if error.kind() == ErrorKind::OutcomeUnknown => {
+                Err(not_sent("signing in again was not answered in time"))
+            }
+            Outcome::Final(answer) => answer.map(drop),
+            // The next connection signs every session in.
+            Outcome::NotSent | Outcome::Lost(_) => Ok(()),
+        }
+    }
+
+    /// Waits for room and a connection. A session that the connection refused fails with that.
+    #[inline]
+    async fn queue_unless_refused(
         &self,
         message: &Message<'_>,
         deadline: Instant,

@@ -30,11 +30,11 @@ impl Sessions {
         Ok(Session(number))
     }
 
-    /// Adds holds for requests, unless the session was refused.
+    /// Adds holds for requests. A session that was refused may only sign in.
     #[inline]
-    pub fn hold(&mut self, session: Session, requests: usize) -> Result<()> {
+    pub fn hold(&mut self, session: Session, requests: usize, is_sign_in: bool) -> Result<()> {
         let entry = &mut self.0[session.0.into()];
-        entry.refusal.clone().map_or(Ok(()), Err)?;
+        entry.refusal.clone().filter(|_| !is_sign_in).map_or(Ok(()), Err)?;
         entry.holds += requests;
         Ok(())
     }
@@ -46,6 +46,15 @@ impl Sessions {
         if *holds == 0 {
             self.0.remove(session.0.into());
         }
+    }
+
+    pub fn sign_in_of(&self, session: Session) -> Command {
+        self.0[session.0.into()].sign_in.clone()
+    }
+
+    /// Notes that the present connection has signed a held session in.
+    pub fn admit(&mut self, session: Session) {
+        self.0[session.0.into()].refusal = None;
     }
 
     /// What a new connection must send first.

@@ -1,4 +1,4 @@
-//! One TCP connection: making it, signing in on it, and cutting its input into frames.
+//! One connection: making it, signing in on it, and cutting its input into frames.
 
 use std::collections::HashMap;
 use std::io;
@@ -10,18 +10,20 @@ use tenon_protocol::frame::{HEADER_BYTES, Header, Kind};
 use tenon_protocol::limits::REPLY_FRAME_BYTES;
 use tenon_protocol::reply::Reply;
 use tenon_protocol::{RequestId, Session};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
-use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
+use tokio::io::AsyncReadExt;
 
+use super::endpoint::{Endpoint, Reader, Writer, unavailable};
 use super::ledger::stray;
 use crate::{Error, ErrorKind, Result};
 
 const READ_BYTES: usize = 64 << 10;
 
+/// The start of the record with which TLS answers what is not TLS.
+const TLS_ALERT: [u8; 2] = [0x15, 0x03];
+
 pub(super) struct Socket {
     pub frames: Frames,
-    pub writer: OwnedWriteHalf,
+    pub writer: Writer,
 }
 
 /// The sign-ins that the server refused, and why.
@@ -30,21 +32,23 @@ pub(super) type Refusals = HashMap<Session, Error>;
 impl Socket {
     /// Connects, sends the sign-ins and waits for all their answers.
     pub async fn open(
-        address: &str,
+        endpoint: &Endpoint,
         sign_ins: &[(Session, Command)],
         timeout: Duration,
     ) -> Result<(Self, Refusals)> {
         let open = async {
-            let stream = TcpStream::connect(address).await.map_err(unavailable)?;
-            stream.set_nodelay(true).map_err(unavailable)?;
-            let (reader, writer) = stream.into_split();
+            let (reader, writer) = endpoint.connect().await?;
             let mut socket = Self { frames: Frames { reader, buffer: BytesMut::new() }, writer };
-            let refusals = socket.sign_in(sign_ins).await?;
-            Ok((socket, refusals))
+            let refusals = socket.sign_in(sign_ins).await;
+            if !endpoint.is_tls() && socket.frames.buffer.starts_with(&TLS_ALERT) {
+                let message = "the server speaks TLS; start the URL with tenons://";
+                return Err(Error::new(ErrorKind::Protocol, message));
+            }
+            Ok((socket, refusals?))
         };
         let late = |_| Err(unavailable(io::ErrorKind::TimedOut.into()));
         tokio::time::timeout(timeout, open).await.unwrap_or_else(late).map_err(|cause: Error| {
-            Error::new(cause.kind(), format!("cannot connect to {address}: {cause}"))
+            Error::new(cause.kind(), format!("cannot connect to {}: {cause}", endpoint.address))
         })
     }
 
@@ -56,7 +60,7 @@ impl Socket {
             control::Request { id, session, command }.encode_frame(&mut out);
             unanswered.insert(id, session);
         }
-        let write = async { self.writer.write_all(&out).await.map_err(unavailable) };
+        let write = async { self.writer.send(&out).await.map_err(unavailable) };
         let read = async {
             let mut refusals = Refusals::new();
             while !unanswered.is_empty() {
@@ -78,7 +82,7 @@ impl Socket {
 }
 
 pub(super) struct Frames {
-    reader: OwnedReadHalf,
+    reader: Reader,
     buffer: BytesMut,
 }
 
@@ -104,13 +108,14 @@ impl Frames {
             if self.buffer.capacity() - self.buffer.len() < missing.max(READ_BYTES / 4) {
                 self.buffer.reserve(missing.max(READ_BYTES));
             }
-            if self.reader.read_buf(&mut self.buffer).await.map_err(unavailable)? == 0 {
-                return Err(Error::new(ErrorKind::Unavailable, "the server hung up"));
+            match self.reader.read_buf(&mut self.buffer).await {
+                Ok(1..) => {}
+                // Frames have lengths, so TLS's own farewell adds nothing.
+                Err(cause) if cause.kind() != io::ErrorKind::UnexpectedEof => {
+                    return Err(unavailable(cause));
+                }
+                _ => return Err(Error::new(ErrorKind::Unavailable, "the server hung up")),
             }
         }
     }
-}
-
-fn unavailable(cause: io::Error) -> Error {
-    Error::new(ErrorKind::Unavailable, cause.to_string())
 }

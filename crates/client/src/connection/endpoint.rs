@@ -1,0 +1,57 @@
+//! Where the server is, and a stream of bytes to it, with or without TLS.
+
+use std::io;
+
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::net::TcpStream;
+
+use crate::{Error, ErrorKind, Options, Result, Tls, Url};
+
+pub(crate) struct Endpoint {
+    pub address: String,
+    tls: Option<Tls>,
+}
+
+pub(super) type Reader = Box<dyn AsyncRead + Send + Unpin>;
+
+pub(super) struct Writer(Box<dyn AsyncWrite + Send + Unpin>);
+
+impl Endpoint {
+    pub fn new(url: &Url, options: &Options) -> Result<Self> {
+        Ok(Self { address: url.address.clone(), tls: Tls::for_url(url, options)? })
+    }
+
+    pub fn is_tls(&self) -> bool {
+        self.tls.is_some()
+    }
+
+    pub(super) async fn connect(&self) -> Result<(Reader, Writer)> {
+        let stream = TcpStream::connect(&self.address).await.map_err(unavailable)?;
+        stream.set_nodelay(true).map_err(unavailable)?;
+        Ok(match &self.tls {
+            Some(tls) => boxed(tokio::io::split(tls.connect(stream).await?)),
+            None => boxed(stream.into_split()),
+        })
+    }
+}
+
+fn boxed(
+    (reader, writer): (
+        impl AsyncRead + Send + Unpin + 'static,
+        impl AsyncWrite + Send + Unpin + 'static,
+    ),
+) -> (Reader, Writer) {
+    (Box::new(reader), Writer(Box::new(writer)))
+}
+
+impl Writer {
+    pub async fn send(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.0.write_all(bytes).await?;
+        // TLS keeps what the socket did not take at once.
+        self.0.flush().await
+    }
+}
+
+pub(super) fn unavailable(cause: io::Error) -> Error {
+    Error::new(ErrorKind::Unavailable, cause.to_string())
+}
