@@ -18,7 +18,7 @@ use tenon_client::blocking::Client;
 use tenon_protocol::Url;
 use tenon_server::{Config, Server};
 
-const WORKLOADS: [&str; 13] = [
+const WORKLOADS: [&str; 14] = [
     "--workload a --via plain",
     "--workload a --via call",
     "--workload b --via plain --distribution uniform",
@@ -30,6 +30,7 @@ const WORKLOADS: [&str; 13] = [
     "--workload aggregate --via plain",
     "--workload aggregate --via call",
     "--workload aggregate --via call --list-keys 33 --key-size 16 --value-size 8",
+    "--workload mixed --via call --list-keys 16",
     "--workload overwrite",
     "--workload expire --ttl 1ms",
 ];
@@ -107,9 +108,23 @@ fn every_shape_of_load_runs() {
         "--workload f --records 4 --value-size 1MiB",
         "--workload a --key-size 8 --value-size 8",
         "--client --threads 2",
+        "--tenants 9 --tenant-per-batch",
     ] {
         tenon.runs_and_cleans_up(flags);
     }
+}
+
+#[test]
+fn tenants_that_are_given_keep_their_own_extension_and_stay() {
+    let tenon = Tenon::start();
+    let url = tenon.operator.create_tenant("shop").unwrap();
+    let shop = tenon.operator.sign_in(&url).unwrap();
+    shop.push("kv", "own.rs", include_str!("../extensions/kv.rs")).unwrap();
+    let bench = Bench::load_into(&options("--via call"), &[url]).unwrap();
+    bench.measure().unwrap();
+    bench.clean_up().unwrap();
+    assert_eq!(shop.list_extensions().unwrap()[0].version, 1);
+    assert_eq!(shop.tenant_info("shop").unwrap().records, 500);
 }
 
 #[test]

@@ -7,7 +7,7 @@ use tenon_protocol::Url;
 
 use crate::driver::{Job, Phase, Plan, Tally};
 use crate::exchange::Composer;
-use crate::target::Target;
+use crate::target::{Target, Tenants};
 use crate::workload::{self, Sweep};
 use crate::{Interrupt, Options, Report, records};
 
@@ -37,12 +37,22 @@ impl Bench {
     /// Makes the tenants, pushes their extensions and loads their records.
     pub fn load(options: &Options, operator: Option<&Url>) -> Result<Self> {
         options.check()?;
+        Self::fill(options, Target::new(options, operator)?)
+    }
+
+    /// The same for tenants that exist, which keep the extensions that they have and are not removed.
+    pub fn load_into(options: &Options, tenants: &[Url]) -> Result<Self> {
+        options.check()?;
+        Self::fill(options, Target::Tenon(Tenants::given(tenants, options)?))
+    }
+
+    fn fill(options: &Options, target: Target) -> Result<Self> {
         let run_name = records::run_name();
         let (dataset, job) = workload::choose(options);
         let load = Arc::new(Sweep::load(dataset.clone(), options.tenants));
         let mut bench = Self {
             options: options.clone(),
-            target: Target::new(options, operator)?,
+            target,
             job,
             composer: Composer::new(options, &run_name),
             interrupt: Interrupt::watch()?,
@@ -69,6 +79,12 @@ impl Bench {
     pub fn set_load(&mut self, connections: u32, depth: u32) {
         let threads = self.options.threads.min(connections);
         self.options = Options { connections, depth, threads, ..self.options.clone() };
+    }
+
+    /// Changes options for later measurements. They must still describe the records that were loaded.
+    pub fn change(&mut self, change: impl FnOnce(&mut Options)) {
+        change(&mut self.options);
+        self.job = workload::choose(&self.options).1;
     }
 
     /// Removes the tenants, or the keys on a Redis-protocol server.

@@ -25,10 +25,11 @@ mod records;
 mod report;
 mod sampler;
 mod socket;
+mod stream;
 mod target;
 mod workload;
 
 pub use bench::{Bench, run};
 pub use interrupt::Interrupt;
-pub use options::{Distribution, Options, Via, WorkloadName, parse_duration};
+pub use options::{Distribution, Options, Password, Via, WorkloadName, parse_duration};
 pub use report::{Latency, Report};

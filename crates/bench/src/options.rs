@@ -1,6 +1,8 @@
 //! The flags of `tenon bench`, and the checks on their values.
 
+use std::fmt;
 use std::ops::RangeInclusive;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -39,6 +41,10 @@ pub struct Options {
     #[arg(long, value_name = "N", default_value = "1", value_parser = within(1..=60_000))]
     pub tenants: u32,
 
+    /// Give each batch to one tenant, in place of mixing a connection's tenants in it
+    #[arg(long, conflicts_with = "client")]
+    pub tenant_per_batch: bool,
+
     /// The size of a key
     #[arg(long, value_name = "SIZE", default_value = "30")]
     #[arg(value_parser = within(NUMBER_BYTES as u32..=limits::KEY_BYTES as u32))]
@@ -49,9 +55,13 @@ pub struct Options {
     #[arg(value_parser = within(8..=limits::VALUE_BYTES as u32))]
     pub value_size: u32,
 
-    /// Keys in each list that the aggregate workload sums
+    /// Keys in each list that the aggregate and mixed workloads sum
     #[arg(long, value_name = "N", default_value = "4", value_parser = within(1..=4096))]
     pub list_keys: u32,
+
+    /// The percentage of the mixed workload's calls that sum a list
+    #[arg(long, value_name = "N", default_value = "15", value_parser = within(0..=99))]
+    pub long_percent: u32,
 
     /// How long a record of the expire workload lives
     #[arg(long, value_name = "TIME", default_value = "1s", value_parser = parse_period)]
@@ -100,7 +110,7 @@ pub struct Options {
     /// Sign in to the Redis-protocol server
     #[arg(long, value_name = "[USER:]PASSWORD", env = "TENON_RESP_AUTH", hide_env_values = true)]
     #[serde(skip)]
-    pub resp_auth: Option<String>,
+    pub resp_auth: Option<Password>,
 
     /// Bounce keys off a TCP echo server instead: the most that this network and generator allow
     #[arg(long, value_name = "HOST:PORT", conflicts_with_all = ["resp", "workload", "via"])]
@@ -110,6 +120,27 @@ pub struct Options {
     #[arg(long)]
     #[serde(skip)]
     pub quiet: bool,
+
+    /// The certificates to trust for a `tenons://` URL, in place of the platform's roots.
+    #[arg(skip)]
+    #[serde(skip)]
+    pub tls_ca: Option<PathBuf>,
+}
+
+/// A secret, which `Debug` does not show.
+#[derive(Clone)]
+pub struct Password(pub String);
+
+impl From<String> for Password {
+    fn from(text: String) -> Self {
+        Self(text)
+    }
+}
+
+impl fmt::Debug for Password {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Password(..)")
+    }
 }
 
 /// The workloads.
@@ -126,6 +157,8 @@ pub enum WorkloadName {
     F,
     /// Read a list of keys and sum their values
     Aggregate,
+    /// Short calls that read a record, among long ones that sum a list; only the short are timed
+    Mixed,
     /// Only writes, to records that exist
     Overwrite,
     /// Only writes, of new records that expire
@@ -178,12 +211,22 @@ impl Options {
             (self.workload, self.via) != (WorkloadName::Expire, Via::Call),
             "the expire workload has no function to call; use --via plain"
         );
+        ensure!(
+            (self.workload, self.via) != (WorkloadName::Mixed, Via::Plain),
+            "the mixed workload is made of calls; use --via call"
+        );
+        let has_lists = matches!(self.workload, WorkloadName::Aggregate | WorkloadName::Mixed);
         let list_bytes = u64::from(self.list_keys) * u64::from(self.key_size.max(self.value_size));
         ensure!(
-            self.workload != WorkloadName::Aggregate || list_bytes <= limits::VALUE_BYTES as u64,
+            !has_lists || list_bytes <= limits::VALUE_BYTES as u64,
             "a list's keys or values come to more than 64 MiB; lower --list-keys"
         );
         Ok(())
+    }
+
+    pub(crate) fn for_client(&self) -> tenon_client::Options {
+        let (timeout, tls_ca) = (self.stall_timeout, self.tls_ca.clone());
+        tenon_client::Options { timeout, connect_timeout: timeout, tls_ca, ..Default::default() }
     }
 
     pub(crate) fn records_per_tenant(&self) -> u32 {
@@ -241,6 +284,12 @@ mod tests {
     }
 
     #[test]
+    fn debug_output_shows_no_password() {
+        let options = parse("--resp localhost:1 --resp-auth shop:secret").unwrap();
+        assert!(!format!("{options:?}").contains("secret"));
+    }
+
+    #[test]
     fn a_bad_flag_is_refused_with_its_remedy() {
         for (flags, remedy) in [
             ("--records lots", "write a number"),
@@ -255,6 +304,7 @@ mod tests {
             ("--resp localhost:1 --key-size 15", "at least 16"),
             ("--workload expire --via call", "--via plain"),
             ("--workload aggregate --value-size 32MiB", "lower --list-keys"),
+            ("--workload mixed", "--via call"),
             ("--client --rate 5", "cannot be used with"),
         ] {
             let error = parse(flags).unwrap_err().to_string();

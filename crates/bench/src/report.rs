@@ -78,6 +78,10 @@ fn describe_workload(settings: &Options) -> String {
     }
     let name = match settings.workload {
         WorkloadName::Aggregate => format!("aggregate of {}", settings.list_keys),
+        WorkloadName::Mixed => {
+            let Options { long_percent, list_keys, .. } = settings;
+            format!("reads, timed, among {long_percent}% sums of {list_keys}")
+        }
         WorkloadName::Overwrite => "overwrites".to_owned(),
         WorkloadName::Expire => format!("inserts that expire after {:?}", settings.ttl),
         letter => format!("YCSB-{letter:?}"),

@@ -1,16 +1,18 @@
-//! A TCP connection that never blocks, with its two buffers.
+//! A connection that never blocks, with its two buffers.
 
-use std::io::{self, ErrorKind, Read, Write};
-use std::net::{TcpStream, ToSocketAddrs};
+use std::io::{self, ErrorKind};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use tenon_client::Tls;
+
+use crate::stream::Stream;
 
 /// The first size of the input buffer. It doubles when one reply or frame does not fit.
 const INPUT_BYTES: usize = 64 << 10;
 
 pub struct Socket {
-    stream: TcpStream,
+    stream: Stream,
     /// What is to be sent. Only append to it.
     pub output: Vec<u8>,
     sent_bytes: usize,
@@ -19,17 +21,9 @@ pub struct Socket {
 }
 
 impl Socket {
-    pub fn connect(address: &str, timeout: Duration) -> Result<Self> {
-        let connect = || {
-            let mut stream = Err(io::Error::other("the host has no address"));
-            for address in address.to_socket_addrs()? {
-                stream = stream.or_else(|_| TcpStream::connect_timeout(&address, timeout));
-            }
-            let stream = stream?;
-            stream.set_nodelay(true)?;
-            stream.set_nonblocking(true).map(|()| stream)
-        };
-        let stream = connect().with_context(|| format!("cannot connect to {address}"))?;
+    pub fn connect(address: &str, tls: Option<&Tls>, timeout: Duration) -> Result<Self> {
+        let stream = Stream::connect(address, tls, timeout)
+            .with_context(|| format!("cannot connect to {address}"))?;
         let input = vec![0; INPUT_BYTES];
         Ok(Self { stream, output: Vec::new(), sent_bytes: 0, input, received_bytes: 0 })
     }

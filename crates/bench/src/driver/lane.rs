@@ -23,6 +23,7 @@ pub struct Lane<'w, W: Workload, C> {
     rng: Rng,
     /// The tenants that have more operations to start.
     tenants: Vec<(Session, u32)>,
+    is_tenant_per_batch: bool,
     /// Indexed by request id. The requests of one operation share an id.
     slots: Vec<Option<InFlight<W::Operation>>>,
     free: Vec<RequestId>,
@@ -71,6 +72,7 @@ impl<'w, W: Workload, C: Codec> Lane<'w, W, C> {
             composer: plan.composer.clone(),
             rng: rand::make_rng(),
             tenants: (0..u16::MAX).map(Session).zip(tenants).collect(),
+            is_tenant_per_batch: plan.options.tenant_per_batch,
             slots: (0..plan.depth()).map(|_| None).collect(),
             free: (0..plan.depth()).map(RequestId).collect(),
             schedule: rate.map(|rate| Schedule {
@@ -98,7 +100,7 @@ impl<'w, W: Workload, C: Codec> Lane<'w, W, C> {
                 if let Some(next) = self.workload.advance(operation, &answer, &mut self.composer)? {
                     self.codec.encode(output, id, *session, next);
                 } else {
-                    tally.finish(*started_ns, now_ns);
+                    tally.finish(W::is_timed(operation).then_some(*started_ns), now_ns);
                     self.slots[id.0 as usize] = None;
                     self.free.push(id);
                 }
@@ -124,16 +126,17 @@ impl<'w, W: Workload, C: Codec> Lane<'w, W, C> {
         if self.is_idle() {
             self.heard_ns = now_ns;
         }
+        let mut kept_choice = None;
         for _ in 0..self.free.len().min(batch as usize) {
             if self.tenants.is_empty() || self.socket.output.len() > BATCH_BYTES {
                 return;
             }
             let due = self.schedule.as_mut().map_or(Some(now_ns), |times| times.take_due(now_ns));
             let Some(started_ns) = due else { return };
-            let choice = match self.tenants.len() {
+            let choice = kept_choice.take().unwrap_or_else(|| match self.tenants.len() {
                 1 => 0,
                 tenants => below(tenants as u32, &mut self.rng) as usize,
-            };
+            });
             let (session, tenant) = self.tenants[choice];
             let Some((operation, request)) =
                 self.workload.begin(tenant, &mut self.rng, &mut self.composer)
@@ -141,6 +144,7 @@ impl<'w, W: Workload, C: Codec> Lane<'w, W, C> {
                 self.tenants.swap_remove(choice);
                 continue;
             };
+            kept_choice = self.is_tenant_per_batch.then_some(choice);
             let id = self.free.pop().expect("the loop ends with the free slots");
             self.codec.encode(&mut self.socket.output, id, session, request);
             self.slots[id.0 as usize] = Some(InFlight { operation, session, started_ns });

@@ -58,7 +58,10 @@ impl<W: Workload> Job for W {
             Target::Tenon(tenants) => spin::drive(&*self, plan, |some| tenants.connect(some)),
             Target::Resp(server) => spin::drive(&*self, plan, |_| server.connect()),
             Target::Echo { address } => spin::drive(&*self, plan, |_| {
-                Ok((Socket::connect(address, plan.options.stall_timeout)?, EchoCodec::default()))
+                Ok((
+                    Socket::connect(address, None, plan.options.stall_timeout)?,
+                    EchoCodec::default(),
+                ))
             }),
         }
     }

@@ -26,15 +26,16 @@ impl Tally {
         Self { finished: 0, measured: 0, busy_ns: 0, window_ns, latencies_ns, repeated: (0, 0) }
     }
 
-    /// Notes a finished operation. One that outlasts the window is timed, so that a late stall shows.
+    /// Notes a finished operation, with its start if it is to be timed. One that outlasts the window
+    /// is timed too, so that a late stall shows.
     #[inline(always)]
-    pub fn finish(&mut self, started_ns: u64, now_ns: u64) {
+    pub fn finish(&mut self, started_ns: Option<u64>, now_ns: u64) {
         self.finished += 1;
         if now_ns < self.window_ns.start {
             return;
         }
         self.measured += u64::from(now_ns < self.window_ns.end);
-        let latency_ns = now_ns - started_ns;
+        let Some(latency_ns) = started_ns.map(|started_ns| now_ns - started_ns) else { return };
         if latency_ns != self.repeated.0 {
             self.record_repeated();
             self.repeated.0 = latency_ns;
@@ -74,11 +75,12 @@ mod tests {
     #[test]
     fn the_warm_up_is_left_out_and_a_late_reply_is_timed_but_not_counted() {
         let (mut thread, mut all) = (Tally::new(1000..2000), Tally::new(1000..2000));
-        thread.finish(0, 999);
-        (0..9).for_each(|_| thread.finish(1000, 1010));
-        thread.finish(1900, 2400);
+        thread.finish(Some(0), 999);
+        (0..9).for_each(|_| thread.finish(Some(1000), 1010));
+        thread.finish(Some(1900), 2400);
+        thread.finish(None, 1999);
         all.add(thread);
-        assert_eq!((all.finished, all.measured), (11, 9));
+        assert_eq!((all.finished, all.measured), (12, 10));
         assert_eq!([0.9, 1.0].map(|quantile| all.latency_ns(quantile)), [10, 500]);
     }
 }

@@ -76,7 +76,8 @@ async fn task<W: Workload>(
         }
         let now_ns = run.now_ns();
         let (tally, published) = &mut *counts.borrow_mut();
-        tally.finish(std::mem::replace(&mut started_ns, now_ns), now_ns);
+        tally.finish(W::is_timed(&operation).then_some(started_ns), now_ns);
+        started_ns = now_ns;
         run.publish(tally, published);
     }
     Ok(())

@@ -6,14 +6,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::Options;
 use crate::codec::{RespCodec, Scripts, write_command};
 use crate::exchange::{Answer, Function};
 use crate::socket::Socket;
+use crate::{Options, Password};
 
 pub struct RespServer {
     address: String,
-    auth: Option<String>,
+    auth: Option<Password>,
     timeout: Duration,
     scripts: Scripts,
 }
@@ -42,8 +42,8 @@ impl RespServer {
     }
 
     pub fn connect(&self) -> Result<(Socket, RespCodec)> {
-        let mut socket = Socket::connect(&self.address, self.timeout)?;
-        if let Some(auth) = &self.auth {
+        let mut socket = Socket::connect(&self.address, None, self.timeout)?;
+        if let Some(Password(auth)) = &self.auth {
             let words: Vec<_> =
                 ["AUTH"].into_iter().chain(auth.splitn(2, ':')).map(str::as_bytes).collect();
             self.ask(&mut socket, &words).context("cannot sign in; check --resp-auth")?;

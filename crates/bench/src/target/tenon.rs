@@ -1,8 +1,7 @@
 //! A run's own tenants on a Tenon server: making them, signing in as them and removing them.
 
-use std::time::Duration;
-
 use anyhow::{Context, Result, ensure};
+use tenon_client::Tls;
 use tenon_client::blocking::Client;
 use tenon_protocol::control::{self, Command, OPERATOR};
 use tenon_protocol::{ErrorKind, RequestId, Session, Url};
@@ -16,8 +15,10 @@ use crate::{Interrupt, Options, progress};
 const SIGN_INS_AT_ONCE: usize = 64;
 
 pub struct Tenants {
-    operator: Client,
-    timeout: Duration,
+    /// The operator's, unless the tenants were given.
+    client: Client,
+    client_options: tenon_client::Options,
+    tls: Option<Tls>,
     /// Every tenant that may exist, which includes one whose making was not answered.
     names: Vec<String>,
     urls: Vec<Url>,
@@ -30,12 +31,24 @@ impl Tenants {
             "a benchmark makes its own tenants, which \"{}\" may not; use the URL in admin.url",
             operator.name
         );
-        let timeout = options.stall_timeout;
-        let operator = Client::connect_with(operator, client_options(timeout))?;
-        Ok(Self { operator, timeout, names: Vec::new(), urls: Vec::new() })
+        Self::reach(operator, options)
     }
 
-    /// Makes the tenants, each with the extensions that hold `functions`.
+    /// Takes tenants that exist, and that will not be removed.
+    pub fn given(urls: &[Url], options: &Options) -> Result<Self> {
+        ensure!(urls.len() == options.tenants as usize, "--tenants must count the URLs given");
+        Ok(Self { urls: urls.to_vec(), ..Self::reach(&urls[0], options)? })
+    }
+
+    fn reach(url: &Url, options: &Options) -> Result<Self> {
+        let client_options = options.for_client();
+        let client = Client::connect_with(url, client_options.clone())?;
+        let tls = Tls::for_url(url, &client_options)?;
+        Ok(Self { client, client_options, tls, names: Vec::new(), urls: Vec::new() })
+    }
+
+    /// Makes the tenants that were not given, and gives each the extensions that hold `functions`,
+    /// unless it has some of those names.
     pub fn create(
         &mut self,
         options: &Options,
@@ -48,25 +61,34 @@ impl Tenants {
         let bar = progress::bar(options, "making tenants", options.tenants.into());
         for tenant in bar.wrap_iter(0..options.tenants) {
             interrupt.check()?;
-            let name = format!("bench-{run_name}-{tenant}");
-            let made = self.operator.create_tenant(&name);
-            if made.as_ref().err().is_none_or(|error| error.kind() == ErrorKind::OutcomeUnknown) {
-                self.names.push(name);
+            if self.urls.len() == tenant as usize {
+                self.make(format!("bench-{run_name}-{tenant}"))?;
             }
-            let url = made.context("cannot make a tenant")?;
-            let client = self.operator.sign_in(&url)?;
+            let client = self.client.sign_in(&self.urls[tenant as usize])?;
+            let present = client.list_extensions()?;
             for (name, source) in &extensions {
-                (client.push(name, &format!("{name}.rs"), source))
-                    .with_context(|| format!("cannot push the extension \"{name}\""))?;
+                if present.iter().all(|extension| extension.name != *name) {
+                    (client.push(name, &format!("{name}.rs"), source))
+                        .with_context(|| format!("cannot push the extension \"{name}\""))?;
+                }
             }
-            self.urls.push(url);
         }
+        Ok(())
+    }
+
+    fn make(&mut self, name: String) -> Result<()> {
+        let made = self.client.create_tenant(&name);
+        if made.as_ref().err().is_none_or(|error| error.kind() == ErrorKind::OutcomeUnknown) {
+            self.names.push(name);
+        }
+        self.urls.push(made.context("cannot make a tenant")?);
         Ok(())
     }
 
     /// Opens a connection on which session `n` is `tenants[n]`.
     pub fn connect(&self, tenants: &[u32]) -> Result<(Socket, TenonCodec)> {
-        let mut socket = Socket::connect(&self.urls[0].address, self.timeout)?;
+        let timeout = self.client_options.timeout;
+        let mut socket = Socket::connect(&self.urls[0].address, self.tls.as_ref(), timeout)?;
         let (mut codec, mut sessions) = (TenonCodec::default(), 0..u16::MAX);
         for some in tenants.chunks(SIGN_INS_AT_ONCE) {
             for (tenant, session) in some.iter().zip(&mut sessions) {
@@ -76,7 +98,7 @@ impl Tenants {
                     .encode_frame(&mut socket.output);
             }
             let mut unanswered = some.len();
-            socket.exchange(self.timeout, |input| {
+            socket.exchange(timeout, |input| {
                 while let (1.., Some(reply)) = (unanswered, codec.reply(input)?) {
                     reply.result().context("cannot sign in")?;
                     unanswered -= 1;
@@ -91,7 +113,7 @@ impl Tenants {
     pub async fn connect_async(&self, tenants: &[u32]) -> Result<Vec<tenon_client::Client>> {
         let url = |tenant: u32| &self.urls[tenant as usize];
         let first =
-            tenon_client::Client::connect_with(url(tenants[0]), client_options(self.timeout));
+            tenon_client::Client::connect_with(url(tenants[0]), self.client_options.clone());
         let mut clients = vec![first.await?];
         for tenant in &tenants[1..] {
             clients.push(clients[0].sign_in(url(*tenant)).await?);
@@ -104,7 +126,7 @@ impl Tenants {
         let names = std::mem::take(&mut self.names);
         let bar = progress::bar(options, "removing tenants", names.len() as u64);
         for (name, left) in bar.wrap_iter(names.iter().zip((1..=names.len()).rev())) {
-            (self.operator.delete_tenant(name))
+            (self.client.delete_tenant(name))
                 .or_else(
                     |error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) },
                 )
@@ -116,8 +138,4 @@ impl Tenants {
         }
         Ok(())
     }
-}
-
-fn client_options(timeout: Duration) -> tenon_client::Options {
-    tenon_client::Options { timeout, connect_timeout: timeout, ..Default::default() }
 }

@@ -9,7 +9,7 @@ use crate::exchange::{Answer, Composer, Function, Request};
 use crate::sampler::{Rng, Sampler, Scatter};
 use crate::{Options, Via, records};
 
-static SUM: Function = Function {
+pub static SUM: Function = Function {
     name: "aggregate.sum",
     rust: include_str!("../../../../extensions/aggregate.rs"),
     lua: "local list, len, keys, sum = redis.call('GET', KEYS[1]), tonumber(ARGV[1]), {}, 0
@@ -40,12 +40,13 @@ pub struct Operation {
 }
 
 impl Aggregate {
-    pub fn new(options: &Options) -> Self {
+    /// Calls go to `sum`, which does as [`SUM`].
+    pub fn new(options: &Options, sum: &'static Function) -> Self {
         let values = options.records_per_tenant();
         let lists = values.div_ceil(options.list_keys);
         Self {
             via: options.via,
-            functions: [&SUM],
+            functions: [sum],
             values,
             lists,
             list_keys: options.list_keys,
@@ -99,7 +100,9 @@ impl Workload for Aggregate {
         let number = tenant * self.records_per_tenant() + self.values + list;
         let request = match self.via {
             Via::Plain => composer.get(number),
-            Via::Call => composer.call(&SUM, number, &[self.key_bytes_text.as_bytes()]),
+            Via::Call => {
+                composer.call(self.functions[0], number, &[self.key_bytes_text.as_bytes()])
+            }
         };
         Some((Operation { tenant, list, has_list: false }, request))
     }
@@ -153,7 +156,7 @@ mod tests {
             let options = Options::parse_from(["bench", "--records", "4", "--via", via]);
             let mut operation = Operation { tenant: 0, list: 0, has_list: false };
             let mut composer = Composer::new(&options, "run4name");
-            Aggregate::new(&options).advance(&mut operation, &answer, &mut composer).is_ok()
+            Aggregate::new(&options, &SUM).advance(&mut operation, &answer, &mut composer).is_ok()
         };
         assert!(advance("call", Answer::Number(6)));
         assert!(!advance("call", Answer::Number(7)));

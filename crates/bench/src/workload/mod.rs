@@ -5,6 +5,7 @@
 mod aggregate;
 mod echo;
 mod expire;
+mod mixed;
 mod sweep;
 mod ycsb;
 
@@ -56,6 +57,12 @@ pub trait Workload: Send + Sync + 'static {
         answer: &Answer,
         composer: &'c mut Composer,
     ) -> Result<Option<Request<'c>>>;
+
+    /// Whether an operation's latency counts.
+    #[inline(always)]
+    fn is_timed(_operation: &Self::Operation) -> bool {
+        true
+    }
 }
 
 /// The workload that `options` name, as its data and its operations.
@@ -72,7 +79,8 @@ pub fn choose(options: &Options) -> (Arc<dyn Dataset>, Arc<dyn Job>) {
         WorkloadName::C => ycsb(100, ycsb::Kind::Write),
         WorkloadName::F => ycsb(50, ycsb::Kind::Modify),
         WorkloadName::Overwrite => ycsb(0, ycsb::Kind::Write),
-        WorkloadName::Aggregate => both(aggregate::Aggregate::new(options)),
+        WorkloadName::Aggregate => both(aggregate::Aggregate::new(options, &aggregate::SUM)),
+        WorkloadName::Mixed => both(mixed::Mixed::new(options)),
         WorkloadName::Expire => both(expire::Expire::new(options)),
     }
 }

@@ -10,7 +10,7 @@ use crate::{Options, Via, records};
 
 const KV: &str = include_str!("../../../../extensions/kv.rs");
 
-static GET: Function =
+pub static GET: Function =
     Function { name: "kv.get", rust: KV, lua: "return redis.call('GET', KEYS[1])" };
 
 static PUT: Function =
