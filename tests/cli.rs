@@ -52,6 +52,10 @@ fn wrong_usage_exits_with_2_and_a_remedy() {
         ("put key", "<VALUE>"),
         ("put key value --ttl soon", "250ms"),
         ("get key --table many", "--table"),
+        ("tenant update shop", "--quota"),
+        ("tenant update shop --quota lots", "512MiB"),
+        ("tenant update shop --call-time 5", "250ms"),
+        ("tenant create shop --weight 0", "at least 1"),
         ("serve --listen 127.0.0.1:0 --memory lots", "512MiB"),
         ("serve --listen 127.0.0.1:0 --workers 0", "--workers"),
         ("serve --listen 127.0.0.1:0 --durability always", "periodic"),
@@ -142,6 +146,40 @@ fn tenants_are_made_shown_rotated_and_deleted() {
 }
 
 #[test]
+fn quotas_are_set_as_people_type_them_and_put_back() {
+    let shell = Shell::serving();
+    shell.ok("tenant create shop --quota 512MiB --weight 3 --rate 10k --calls default");
+    let first = json!({ "stored_bytes": 512 << 20, "cpu_weight": 3, "requests_per_sec": 10_000 });
+    assert_eq!(shell.json("tenant show shop")["quotas"], first);
+
+    let updated = shell.json(
+        "tenant update shop --quota default --rate default --connections 5 --calls 6 \
+         --call-memory 2g --extensions 7 --log-rate 4KiB --call-time 1.5s",
+    );
+    let second = json!({
+        "cpu_weight": 3, "connections": 5, "calls": 6, "memory_bytes": 2_000_000_000,
+        "extensions": 7, "log_bytes_per_sec": 4096, "call_time_ms": 1500,
+    });
+    assert_eq!(updated["quotas"], second);
+}
+
+#[test]
+fn a_tenant_sees_its_usage_beside_its_limits_and_cannot_change_them() {
+    let mut shell = Shell::serving();
+    let operator = shell.url("admin");
+    assert_has(&shell.fails(1, &format!("tenant show --url {operator}")), "name the one");
+    shell.env.push(("TENON_URL", shell.ok("tenant create shop --extensions 7")));
+    let shown = shell.ok("tenant show");
+    let rows = shown.lines().map(|row| row.split_whitespace().collect::<Vec<_>>().join(" "));
+    let rows: Vec<_> = rows.collect();
+    for row in ["extensions 0 7 --extensions", "requests a second - none default", "records 0"] {
+        assert!(rows.contains(&row.to_owned()), "{row:?} is not in:\n{shown}");
+    }
+    shell.fails(1, "tenant update shop --extensions 8");
+    shell.fails(1, "tenant show default");
+}
+
+#[test]
 fn an_empty_url_does_not_fall_back_to_the_default_tenant() {
     let shell = Shell::serving();
     let output = shell.command("put key value").env("TENON_URL", "").output().unwrap();
@@ -223,6 +261,10 @@ fn check_gives_the_verdict_of_a_push_with_no_server() {
         assert_eq!(online.fails(1, "ext push bad.rs"), verdict);
     }
     assert_has(&offline.fails(1, "ext check absent.rs"), "cannot read absent.rs");
+
+    offline.write("my.bank.rs", BANK);
+    assert_has(&offline.fails(1, "ext check my.bank.rs"), "cannot name an extension");
+    assert_has(&offline.ok("ext check my.bank.rs --name bank"), "balance(");
 }
 
 #[test]

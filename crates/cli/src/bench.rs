@@ -14,7 +14,8 @@ pub struct Bench {
 }
 
 impl Bench {
-    pub fn run(self, target: &Target) -> Result<()> {
+    pub fn run(mut self, target: &Target) -> Result<()> {
+        self.options.tls_ca.clone_from(&target.tls_ca);
         let operator = self.options.needs_url().then(|| target.operator_url()).transpose()?;
         let report = tenon_bench::run(&self.options, operator.as_ref())?;
         if self.format.json { output::print_json(&report) } else { output::print(report) }

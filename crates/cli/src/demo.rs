@@ -13,7 +13,6 @@ use tenon_client::{ErrorKind, Table, Url, Value};
 use tenon_server::{Config, Server};
 
 use crate::ext::Source;
-use crate::target::connect;
 use crate::{escape, output};
 
 const BANK: &str = include_str!("../../../extensions/bank.rs");
@@ -39,6 +38,7 @@ pub fn run() -> Result<()> {
     config.workers = Some(NonZeroUsize::MIN);
     let server = Server::start(config)?;
     say(format_args!("one worker listens on {}", server.address()))?;
+    let connect = |url: &Url| Client::connect_with(url, Default::default());
     let operator = connect(server.admin_url())?;
     let shop = connect(&operator.create_tenant("shop")?)?;
     let rival = connect(&operator.create_tenant("rival")?)?;

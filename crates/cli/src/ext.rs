@@ -8,6 +8,7 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, Result, anyhow, ensure};
 use tenon_client::blocking::Client;
 use tenon_client::{ErrorKind, ExtensionInfo, LogLine};
+use tenon_runtime::check_name;
 use tenon_sandbox_compiler::{Compiler, Error, SOURCE_LIMIT_BYTES, default_cache_dir};
 
 use crate::escape;
@@ -19,16 +20,13 @@ use crate::target::Target;
 pub enum Command {
     /// Build a file as a push would, with no server, and list its functions
     Check {
-        /// The extension's source
-        file: PathBuf,
+        #[command(flatten)]
+        extension: Named,
     },
     /// Send a file to be built, in place of any extension of the same name
     Push {
-        /// The extension's source
-        file: PathBuf,
-        /// The extension's name [default: the file's stem]
-        #[arg(long)]
-        name: Option<String>,
+        #[command(flatten)]
+        extension: Named,
         #[command(flatten)]
         format: Format,
     },
@@ -51,13 +49,31 @@ pub enum Command {
     },
 }
 
+#[derive(clap::Args)]
+pub struct Named {
+    /// The extension's source
+    file: PathBuf,
+    /// The extension's name [default: the file's stem]
+    #[arg(long)]
+    name: Option<String>,
+}
+
+impl Named {
+    fn read(self) -> Result<(String, Source)> {
+        let source = Source::read(&self.file)?;
+        let remedy = if self.name.is_none() { "; rename the file, or give --name" } else { "" };
+        let name = self.name.unwrap_or_else(|| source.stem());
+        check_name("an extension", &name).map_err(|refusal| anyhow!("{refusal}{remedy}"))?;
+        Ok((name, source))
+    }
+}
+
 impl Command {
     pub fn run(self, target: &Target) -> Result<()> {
         match self {
-            Self::Check { file } => Source::read(&file)?.check(),
-            Self::Push { file, name, format } => {
-                let source = Source::read(&file)?;
-                let name = name.unwrap_or_else(|| source.stem());
+            Self::Check { extension } => extension.read()?.1.check(),
+            Self::Push { extension, format } => {
+                let (name, source) = extension.read()?;
                 let extension = source.push(&target.tenant()?, &name)?;
                 format.table(&extension, FUNCTION_TITLES, function_rows(&extension))
             }

@@ -15,6 +15,7 @@ mod failure;
 mod new_folder;
 mod output;
 mod progress;
+mod quotas;
 mod records;
 mod refill;
 mod restore;
@@ -44,7 +45,7 @@ enum Command {
     Demo,
     /// Run a server
     Serve(serve::Serve),
-    /// Make and manage tenants, as the operator
+    /// Make tenants, set their quotas and see what they use
     #[command(subcommand)]
     Tenant(tenant::Command),
     /// Print a value

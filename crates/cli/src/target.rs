@@ -1,6 +1,6 @@
 //! Finds the URL that a command signs in with, and connects.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use tenon_client::blocking::Client;
@@ -11,21 +11,38 @@ pub const DEFAULT_DATA: &str = "./tenon-data";
 
 #[derive(clap::Args)]
 pub struct Target {
-    /// For commands that connect: tenon://TENANT:TOKEN@HOST:PORT [default: from ./tenon-data]
+    /// For commands that connect: tenon://TENANT:TOKEN@HOST:PORT, or tenons:// for TLS
+    /// [default: from ./tenon-data]
     // Parsed later, since clap would quote a bad one, token and all.
     #[arg(long, global = true, env = "TENON_URL", hide_env_values = true, display_order = 100)]
     url: Option<String>,
+    /// For tenons://: a PEM file with the server's certificate or its issuer's [default: the
+    /// system's roots]
+    #[arg(long, global = true, value_name = "FILE", display_order = 101)]
+    #[arg(env = "TENON_TLS_CA", hide_env_values = true)]
+    pub tls_ca: Option<PathBuf>,
 }
 
 impl Target {
     /// Signs in as a tenant: `default`, unless a URL was given.
     pub fn tenant(&self) -> Result<Client> {
-        connect(&self.url_or("default.url")?)
+        self.connect(&self.tenant_url()?)
     }
 
     /// Signs in as the operator, unless another's URL was given.
     pub fn operator(&self) -> Result<Client> {
-        connect(&self.operator_url()?)
+        self.connect(&self.operator_url()?)
+    }
+
+    pub fn connect(&self, url: &Url) -> Result<Client> {
+        Ok(Client::connect_with(
+            url,
+            Options { tls_ca: self.tls_ca.clone(), ..Options::default() },
+        )?)
+    }
+
+    pub fn tenant_url(&self) -> Result<Url> {
+        self.url_or("default.url")
     }
 
     pub fn operator_url(&self) -> Result<Url> {
@@ -48,8 +65,4 @@ impl Target {
         })?;
         url.parse().with_context(|| format!("cannot use {}", path.display()))
     }
-}
-
-pub fn connect(url: &Url) -> Result<Client> {
-    Ok(Client::connect_with(url, Options::default())?)
 }

@@ -1,11 +1,13 @@
-//! `tenon tenant`: the operator's commands.
+//! `tenon tenant`: makes and manages tenants, and shows what they use.
 
-use anyhow::Result;
-use indicatif::HumanBytes;
-use serde::Serialize;
-use tenon_client::TenantInfo;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use indicatif::{HumanBytes, HumanCount};
+use tenon_client::{OPERATOR, Quota, TenantInfo};
 
 use crate::output::{self, Format};
+use crate::quotas::{self, QuotaFlags};
 use crate::target::Target;
 
 #[derive(clap::Subcommand)]
@@ -14,16 +16,29 @@ pub enum Command {
     Create {
         /// 1 to 64 letters, digits, `_` and `-`
         name: String,
+        #[command(flatten)]
+        quotas: QuotaFlags,
     },
-    /// List the tenants
+    /// Change a tenant's quotas, with effect at once
+    #[command(group = QuotaFlags::at_least_one())]
+    #[command(override_usage = "tenon tenant update <NAME> <QUOTAS>...")]
+    Update {
+        /// The tenant
+        name: String,
+        #[command(flatten)]
+        format: Format,
+        #[command(flatten)]
+        quotas: QuotaFlags,
+    },
+    /// List the tenants, with the main things that they use
     List {
         #[command(flatten)]
         format: Format,
     },
-    /// Show what a tenant stores
+    /// Show what a tenant uses, beside its limits
     Show {
-        /// The tenant
-        name: String,
+        /// The tenant [default: the one whose URL is used]
+        name: Option<String>,
         #[command(flatten)]
         format: Format,
     },
@@ -41,28 +56,69 @@ pub enum Command {
 
 impl Command {
     pub fn run(self, target: &Target) -> Result<()> {
-        let operator = target.operator()?;
         match self {
-            Self::Create { name } => output::print(operator.create_tenant(&name)?),
-            Self::List { format } => {
-                let tenants = operator.list_tenants()?;
-                print(&format, &tenants, &tenants)
+            Self::Create { name, quotas: QuotaFlags(given) } => {
+                let quotas = given.into_iter().filter_map(|(quota, value)| Some((quota, value?)));
+                output::print(target.operator()?.create_tenant_with(&name, quotas.collect())?)
             }
-            Self::Show { name, format } => {
-                let tenant = operator.tenant_info(&name)?;
-                print(&format, &tenant, std::slice::from_ref(&tenant))
+            Self::Update { name, format, quotas: QuotaFlags(changes) } => {
+                show(&target.operator()?.update_tenant(&name, changes)?, &format)
             }
-            Self::Rotate { name } => output::print(operator.rotate_token(&name)?),
-            Self::Delete { name } => Ok(operator.delete_tenant(&name)?),
+            Self::List { format } => list(&target.operator()?.list_tenants()?, &format),
+            Self::Show { name: Some(name), format } => {
+                show(&target.operator()?.tenant_info(&name)?, &format)
+            }
+            Self::Show { name: None, format } => {
+                let url = target.tenant_url()?;
+                ensure!(url.name != OPERATOR, "the operator is no tenant; name the one to show");
+                show(&target.connect(&url)?.tenant_info(&url.name)?, &format)
+            }
+            Self::Rotate { name } => output::print(target.operator()?.rotate_token(&name)?),
+            Self::Delete { name } => Ok(target.operator()?.delete_tenant(&name)?),
         }
     }
 }
 
-fn print(format: &Format, data: &impl Serialize, tenants: &[TenantInfo]) -> Result<()> {
-    let rows =
-        tenants.iter().map(|TenantInfo { name, records, stored_bytes, extensions, .. }| {
-            let stored = HumanBytes(*stored_bytes).to_string();
-            [name.clone(), records.to_string(), stored, extensions.to_string()]
-        });
-    format.table(data, ["NAME", "RECORDS", "STORED", "EXTENSIONS"], rows)
+fn list(tenants: &[TenantInfo], format: &Format) -> Result<()> {
+    let titles =
+        ["NAME", "RECORDS", "STORED", "QUOTA", "EXTENSIONS", "CONNECTIONS", "REQUESTS", "CPU"];
+    let rows = tenants.iter().map(|tenant| {
+        let quota = tenant.quotas.get(&Quota::StoredBytes);
+        [
+            tenant.name.clone(),
+            count(tenant.records),
+            HumanBytes(tenant.stored_bytes).to_string(),
+            quota.map_or("default".into(), |bytes| HumanBytes(*bytes).to_string()),
+            count(tenant.extensions),
+            count(tenant.connections),
+            count(tenant.requests),
+            cpu_time(tenant),
+        ]
+    });
+    format.table(&tenants, titles, rows)
+}
+
+fn show(tenant: &TenantInfo, format: &Format) -> Result<()> {
+    let unlimited = [
+        ("records", count(tenant.records)),
+        ("requests", count(tenant.requests)),
+        ("throttled requests", count(tenant.throttled_requests)),
+        ("killed calls", count(tenant.killed_calls)),
+        ("CPU time", cpu_time(tenant)),
+    ];
+    let unlimited =
+        unlimited.map(|(title, used)| [title.into(), used, String::new(), String::new()]);
+    format.table(tenant, quotas::TITLES, quotas::rows(tenant).chain(unlimited))?;
+    if tenant.is_penalized && !format.json {
+        output::print("A call was killed lately, so the CPU weight counts for a tenth for now.")?;
+    }
+    Ok(())
+}
+
+fn count(number: u64) -> String {
+    HumanCount(number).to_string()
+}
+
+fn cpu_time(tenant: &TenantInfo) -> String {
+    format!("{:.1?}", Duration::from_micros(tenant.cpu_time_us))
 }
