@@ -2,24 +2,31 @@
 
 use std::fmt;
 use std::num::NonZeroU32;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use clap::Parser;
-use core_affinity::CoreId;
 use procfs::{CpuInfo, Current};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use tenon_bench::{Bench, Interrupt, Options};
+use tenon_client::blocking::Client;
 use tenon_protocol::Url;
 
 use crate::process::{Process, free_address};
 use crate::valkey;
 
+pub const WARMUP: Duration = Duration::from_millis(200);
+
+const DATA: &str = "data";
+
 pub struct Lab {
     pub interrupt: Interrupt,
-    server_core: CoreId,
-    generator_core: CoreId,
+    server_core: usize,
+    generator_core: usize,
+    /// For a second worker: a third core, or else the generator's.
+    spare_core: usize,
     valkey_version: String,
     shrink: NonZeroU32,
 }
@@ -48,21 +55,24 @@ pub struct Server {
     pub kind: Kind,
     pub address: String,
     process: Process,
+    /// Tenon's data folder, from the process's working folder.
+    data: PathBuf,
 }
 
 impl Lab {
     pub fn new(shrink: NonZeroU32) -> Result<Self> {
-        let [server_core, generator_core, ..] =
-            core_affinity::get_core_ids().unwrap_or_default()[..]
-        else {
+        let allowed = sched_getaffinity(None)?;
+        let cores: Vec<_> = (0..CpuSet::MAX_CPU).filter(|core| allowed.is_set(*core)).collect();
+        let [server_core, generator_core, ..] = cores[..] else {
             bail!("two cores are needed: one for the servers and one for the generator");
         };
-        pin(generator_core)?;
+        pin(&[generator_core])?;
         let valkey_version = valkey::version()?;
         Ok(Self {
             interrupt: Interrupt::watch()?,
             server_core,
             generator_core,
+            spare_core: cores.get(2).copied().unwrap_or(generator_core),
             valkey_version,
             shrink,
         })
@@ -70,7 +80,26 @@ impl Lab {
 
     /// The flag for this many records, or for fewer under `--shrink`.
     pub fn records(&self, records: u32) -> String {
-        format!("--records {}", records.div_ceil(self.shrink.get()))
+        format!("--records {}", self.shrunk(records))
+    }
+
+    /// This many, or fewer under `--shrink`.
+    pub fn shrunk(&self, count: u32) -> u32 {
+        count.div_ceil(self.shrink.get())
+    }
+
+    /// This long, or less under `--shrink`.
+    pub fn time(&self, secs: u64) -> Duration {
+        (Duration::from_secs(secs) / self.shrink.get()).max(Duration::from_millis(400))
+    }
+
+    /// The flags for a run of that long.
+    pub fn run_for(&self, secs: u64) -> String {
+        format!("--warmup {WARMUP:?} --duration {:?}", self.time(secs))
+    }
+
+    pub fn has_spare_core(&self) -> bool {
+        self.spare_core != self.generator_core
     }
 
     pub fn start(&self, kind: Kind) -> Result<Server> {
@@ -78,38 +107,59 @@ impl Lab {
     }
 
     pub fn start_with(&self, kind: Kind, persistence: Persistence) -> Result<Server> {
-        let (process, address) = self.on_server_core(|| match kind {
+        let (process, address) = self.on_cores(&[self.server_core], || match kind {
             Kind::Tenon => start_tenon(persistence),
             Kind::Valkey => start_valkey(persistence),
             Kind::Echo => start_echo(),
         })?;
-        Ok(Server { kind, address, process })
+        Ok(Server { kind, address, process, data: DATA.into() })
+    }
+
+    /// Starts Tenon with periodic durability, on a folder that outlasts it.
+    pub fn start_in(&self, data: &Path) -> Result<Server> {
+        let start = || serve(data, "--workers 1 --durability periodic");
+        let (process, address) = self.on_cores(&[self.server_core], start)?;
+        Ok(Server { kind: Kind::Tenon, address, process, data: data.into() })
+    }
+
+    /// Starts Tenon with two workers on two cores, and with more `flags`.
+    pub fn start_two_workers(&self, flags: &str) -> Result<Server> {
+        let start = || serve(DATA.as_ref(), &format!("--workers 2 --durability off {flags}"));
+        let (process, address) = self.on_cores(&[self.server_core, self.spare_core], start)?;
+        Ok(Server { kind: Kind::Tenon, address, process, data: DATA.into() })
     }
 
     /// Starts a killed server again, and waits until it is ready.
     pub fn restart(&self, server: &mut Server) -> Result<()> {
-        self.on_server_core(|| server.process.restart())
+        self.on_cores(&[self.server_core], || server.process.restart())
     }
 
     /// A process inherits the cores of the thread that starts it.
-    fn on_server_core<T>(&self, start: impl FnOnce() -> Result<T>) -> Result<T> {
+    fn on_cores<T>(&self, cores: &[usize], start: impl FnOnce() -> Result<T>) -> Result<T> {
         self.interrupt.check()?;
-        pin(self.server_core)?;
+        pin(cores)?;
         let started = start();
-        pin(self.generator_core)?;
+        pin(&[self.generator_core])?;
         started
     }
 }
 
 impl fmt::Display for Lab {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (cpus, server) = (CpuInfo::current().ok(), self.server_core.id);
+        let (cpus, server) = (CpuInfo::current().ok(), self.server_core);
         let cpu = cpus.as_ref().and_then(|cpus| cpus.model_name(server)).unwrap_or("unknown CPU");
         writeln!(f, "Tenon {}, Valkey {}, {cpu}.", env!("CARGO_PKG_VERSION"), self.valkey_version)?;
-        write!(f, "Servers on core {server}, generator on core {}, ", self.generator_core.id)?;
-        writeln!(f, "loopback TCP, persistence off in the rows before the synced ones.")?;
+        write!(f, "Servers on core {server}, generator on core {}, ", self.generator_core)?;
+        writeln!(
+            f,
+            "loopback TCP, persistence off unless a row is about the disk or says otherwise."
+        )?;
         if self.shrink.get() > 1 {
-            writeln!(f, "Measures of the disk have 1/{} of their records: a trial.", self.shrink)?;
+            writeln!(
+                f,
+                "Measures of the disk and of tenants have 1/{} of their size: a trial.",
+                self.shrink
+            )?;
         }
         writeln!(
             f,
@@ -127,9 +177,13 @@ impl Server {
             Kind::Valkey => (format!("--resp {}", self.address), None),
             Kind::Echo => (format!("--echo {}", self.address), None),
         };
-        let options =
-            Options::try_parse_from(format!("bench --quiet {target} {flags}").split_whitespace())?;
+        let options = options(&format!("{target} {flags}"))?;
         Ok(Bench::load(&options, operator.as_ref())?.without_clean_up())
+    }
+
+    /// Signs in to Tenon as the operator.
+    pub fn operator(&self) -> Result<Client> {
+        Ok(Client::connect_with(&self.url("admin")?, Default::default())?)
     }
 
     /// The URL of Tenon's `admin` or `default`.
@@ -139,7 +193,7 @@ impl Server {
 
     /// Tenon's data folder.
     pub fn data(&self) -> PathBuf {
-        self.process.dir.path().join("data")
+        self.process.dir.path().join(&self.data)
     }
 
     pub fn kill(&mut self) -> Result<()> {
@@ -174,15 +228,28 @@ impl Server {
     }
 }
 
+/// Loads the workload that `flags` name into tenants that exist.
+pub fn load_into(tenants: &[Url], flags: &str) -> Result<Bench> {
+    Bench::load_into(&options(&format!("--tenants {} {flags}", tenants.len()))?, tenants)
+}
+
+fn options(flags: &str) -> Result<Options> {
+    Ok(Options::try_parse_from(format!("bench --quiet {flags}").split_whitespace())?)
+}
+
 fn start_tenon(persistence: Persistence) -> Result<(Process, String)> {
+    let flags = match persistence {
+        Persistence::Off => "--durability off".to_owned(),
+        Persistence::Within(bytes) => format!("--memory {bytes}"),
+        Persistence::Synced | Persistence::Logged => String::new(),
+    };
+    serve(DATA.as_ref(), &format!("--workers 1 {flags}"))
+}
+
+fn serve(data: &Path, flags: &str) -> Result<(Process, String)> {
     let address = free_address()?;
     let mut command = Command::new(env!("CARGO_BIN_EXE_tenon"));
-    command.args(format!("serve --data data --listen {address} --workers 1").split(' '));
-    match persistence {
-        Persistence::Off => _ = command.args(["--durability", "off"]),
-        Persistence::Within(bytes) => _ = command.args(["--memory", &bytes.to_string()]),
-        Persistence::Synced | Persistence::Logged => {}
-    }
+    command.args(format!("serve --listen {address} {flags} --data").split_whitespace()).arg(data);
     Process::start(command, "ready on")
 }
 
@@ -200,7 +267,8 @@ fn start_echo() -> Result<(Process, String)> {
     Process::start(command, "ready")
 }
 
-fn pin(core: CoreId) -> Result<()> {
-    ensure!(core_affinity::set_for_current(core), "cannot run on core {}", core.id);
-    Ok(())
+fn pin(cores: &[usize]) -> Result<()> {
+    let mut set = CpuSet::new();
+    cores.iter().for_each(|core| set.set(*core));
+    sched_setaffinity(None, &set).with_context(|| format!("cannot run on the cores {cores:?}"))
 }

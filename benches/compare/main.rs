@@ -1,6 +1,6 @@
 //! Prints Tenon, Valkey and a spinning echo server side by side, each result beside its goal.
 //!
-//! `cargo bench --bench compare [-- FILTER...]` runs the measures whose names contain a filter.
+//! `cargo bench --bench compare [-- FILTER...]` runs the measures that a filter names or is part of.
 //! Each gets new servers. Those are pinned to the first core that this process may use and the
 //! generator to the second, so `taskset` chooses the pair.
 
@@ -8,14 +8,17 @@ mod cold;
 mod disk;
 mod durable;
 mod echo;
+mod fairness;
 mod lab;
 mod memory;
 mod peak;
 mod process;
 mod push;
+mod runaway;
 mod speed;
 mod stalled;
 mod table;
+mod tenants;
 mod valkey;
 
 use std::num::NonZeroU32;
@@ -27,7 +30,7 @@ use crate::lab::Lab;
 
 type Measure = fn(&Lab) -> Result<()>;
 
-const MEASURES: [(&str, Measure); 18] = [
+const MEASURES: [(&str, Measure); 25] = [
     ("calls", speed::calls),
     ("plain", speed::plain),
     ("uniform", speed::uniform),
@@ -46,13 +49,20 @@ const MEASURES: [(&str, Measure); 18] = [
     ("disk-zipf", cold::zipf),
     ("disk-cold", cold::uniform),
     ("disk-use", durable::disk_use),
+    ("tenants", tenants::throughput),
+    ("many-tenants", tenants::many),
+    ("runaway", runaway::constant),
+    ("runaway-rare", runaway::rare),
+    ("long-calls", fairness::long_calls),
+    ("weights", fairness::weights),
+    ("stealing", fairness::stealing),
 ];
 
 #[derive(Parser)]
 struct Args {
-    /// Run only the measures whose names contain one of these
+    /// Run only the measures of these names, or whose names contain these parts
     filters: Vec<String>,
-    /// Divide the records of the disk-* measures by this, to try them out
+    /// Divide the records, tenants and times of the measures from disk-writes on, to try them out
     #[arg(long, value_name = "N", default_value = "1")]
     shrink: NonZeroU32,
     /// Passed by cargo bench
@@ -72,7 +82,10 @@ fn main() -> Result<()> {
     if echo {
         return echo::serve();
     }
-    let wanted = |name: &str| filters.is_empty() || filters.iter().any(|part| name.contains(part));
+    let is_name = |filter: &str| MEASURES.iter().any(|(name, _)| *name == filter);
+    let picks =
+        |filter: &str, name: &str| name == filter || !is_name(filter) && name.contains(filter);
+    let wanted = |name: &str| filters.is_empty() || filters.iter().any(|it| picks(it, name));
     let chosen: Vec<_> = MEASURES.iter().filter(|(name, _)| wanted(name)).collect();
     let names = MEASURES.map(|(name, _)| name).join(", ");
     ensure!(!chosen.is_empty(), "no measure has such a name; they are: {names}");

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use tenon_bench::Report;
+use tenon_bench::{Bench, Report};
 use tenon_client::blocking::Client;
 
 use crate::lab::Kind::{self, Echo, Tenon, Valkey};
-use crate::lab::{Lab, Persistence};
+use crate::lab::{Lab, Persistence, Server};
 use crate::table::{Goal, median, print_row};
 
 const ROUNDS: usize = 5;
@@ -129,7 +129,12 @@ pub fn race_with<const N: usize>(
         let server = lab.start_with(kind, persistence)?;
         loaded.push((server.load(&format!("{RUN} {flags} {own_flags}"))?, server));
     }
-    let mut runs = sides.map(|_| Vec::new());
+    take_turns(&loaded, unit)
+}
+
+/// Runs `N` loaded sides in turn, and returns each one's median run.
+pub fn take_turns<const N: usize>(loaded: &[(Bench, Server)], unit: Unit) -> Result<[Measured; N]> {
+    let mut runs = [(); N].map(|()| Vec::new());
     for _ in 0..ROUNDS {
         for ((bench, server), runs) in loaded.iter().zip(&mut runs) {
             let (report, server_share) = server.cpu_share(|| bench.measure())?;

@@ -10,6 +10,8 @@ pub enum Goal {
     RatioAtLeast(f64, f64),
     /// Tenon over the other server, and the most that it should be.
     RatioAtMost(f64, f64),
+    /// A ratio, what it should be, and by what share of that it may differ.
+    RatioNear(f64, f64, f64),
     /// Tenon's own figure, what it should be under, and their unit.
     Under(f64, f64, &'static str),
 }
@@ -29,6 +31,10 @@ pub fn print_row(name: &str, cells: &[String], goal: Goal) {
         Goal::RatioAtMost(ratio, most) => {
             (Some(ratio), format!("<= {most} x"), Some(ratio <= most))
         }
+        Goal::RatioNear(ratio, aim, share) => {
+            let goal = format!("{aim} x ±{:.0}%", share * 100.0);
+            (Some(ratio), goal, Some((ratio / aim - 1.0).abs() <= share))
+        }
         Goal::Under(figure, limit, unit) => {
             (None, format!("< {limit} {unit}"), Some(figure < limit))
         }
@@ -41,6 +47,11 @@ pub fn print_row(name: &str, cells: &[String], goal: Goal) {
         &goal,
         met.map_or("", |met| if met { "met" } else { "MISSED" }),
     );
+}
+
+/// Prints a line that says what the rows below it share.
+pub fn print_title(title: &str) {
+    println!("{title}");
 }
 
 fn print_line(name: &str, cells: &[String], ratio: &str, goal: &str, verdict: &str) {
