@@ -165,6 +165,7 @@ impl fmt::Display for Lab {
             f,
             "Unless named: 1M records, 30 B keys, 100 B values, Zipf 0.99, 4 x 256 in flight."
         )?;
+        writeln!(f, "Below a title, all cells are Tenon's, in the order that it gives.")?;
         write!(f, "In brackets: the server's CPU share / the generator's busy share, in percent.")
     }
 }

@@ -84,8 +84,9 @@ impl Flag {
             Unit::Bytes => "SIZE",
             Unit::Millis => "TIME",
         };
+        let (initial, rest) = self.title.split_at(1);
         (Arg::new(self.name).long(self.name).value_name(value_name))
-            .help(format!("Its {} [default: {}]", self.title, self.default))
+            .help(format!("{}{rest} [default: {}]", initial.to_uppercase(), self.default))
             .help_heading("Quotas (the value `default` puts one back)")
             .value_parser(|text: &str| self.parse(text))
     }

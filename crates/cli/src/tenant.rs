@@ -1,7 +1,5 @@
 //! `tenon tenant`: makes and manages tenants, and shows what they use.
 
-use std::time::Duration;
-
 use anyhow::{Result, ensure};
 use indicatif::{HumanBytes, HumanCount};
 use tenon_client::{OPERATOR, Quota, TenantInfo};
@@ -120,5 +118,5 @@ fn count(number: u64) -> String {
 }
 
 fn cpu_time(tenant: &TenantInfo) -> String {
-    format!("{:.1?}", Duration::from_micros(tenant.cpu_time_us))
+    format!("{:.3} s", tenant.cpu_time_us as f64 / 1e6)
 }

@@ -33,7 +33,7 @@ impl Tls {
         let host = url.address.rsplit_once(':').map_or(&*url.address, |(host, _port)| host);
         let name = ServerName::try_from(host.trim_matches(['[', ']']).to_owned())
             .map_err(|_| invalid(format!("no certificate can be valid for the host {host:?}")))?;
-        #[allow(deprecated, reason = "ring is not post-quantum, but builds far sooner than aws-lc")]
+        #[allow(deprecated, reason = "ring has no post-quantum key exchange, which we do without")]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let verifier: Arc<dyn ServerCertVerifier> = match &options.tls_ca {
             Some(path) => Arc::new(GivenRoots::read(path, provider.clone()).map_err(|cause| {
@@ -88,6 +88,11 @@ fn explain(cause: io::Error) -> Error {
             flaw @ CertificateError::NotValidForNameContext { .. },
         ) => {
             format!("the server's {flaw}; put one of its names in the URL, or add this one to it")
+        }
+        rustls::Error::InvalidCertificate(CertificateError::BadSignature) => {
+            format!(
+                "the server's certificate has an unknown issuer with a known name, or is forged; {GIVE_CA}"
+            )
         }
         rustls::Error::InvalidCertificate(flaw) => {
             format!("the server's certificate is refused: {flaw}")
