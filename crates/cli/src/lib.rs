@@ -16,6 +16,7 @@ mod new_folder;
 mod output;
 mod privileges;
 mod progress;
+mod quotas;
 mod records;
 mod refill;
 mod restore;
@@ -45,7 +46,7 @@ enum Command {
     Demo,
     /// Run a server
     Serve(serve::Serve),
-    /// Make and manage tenants, as the operator
+    /// Make tenants, set their quotas and see what they use
     #[command(subcommand)]
     Tenant(tenant::Command),
     /// Print a value

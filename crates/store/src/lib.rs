@@ -29,6 +29,8 @@ mod commons;
 mod disk;
 mod embedded;
 mod error;
+#[doc(hidden)]
+pub mod fuzzing;
 mod heap;
 mod index;
 #[cfg(test)]
