@@ -274,7 +274,7 @@ fn a_tenant_that_does_not_fit_is_taken_out_again() {
     for name in ["shop", "default"] {
         let line = format!("restore {} --tenant shop --as {name}", origin.path("copy").display());
         assert_has(&small.fails(1, &line), "was not restored: the tenant would pass its share");
-assert_eq!(tenant_names(&small), ["default"]);
+        assert_eq!(tenant_names(&small), ["default"]);
         assert_eq!(small.ok("scan"), "");
     }
 }

@@ -54,7 +54,6 @@ pub fn raise_descriptor_limit() {
     let maximum = getrlimit(Resource::Nofile).maximum;
     // A server with fewer descriptors still serves.
     _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
-    
 }
 
 fn drop_capabilities() -> rustix::io::Result<()> {

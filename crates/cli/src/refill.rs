@@ -59,8 +59,11 @@ impl<'a> Refill<'a> {
         // The server must know the token of `default`, to keep it in `default.url`.
         let keeps_token = *name == saved.name && name != DEFAULT;
         let before = self.operator.tenant_info(name).with_context(failed)?.quotas;
-let filled = self.fill(saved, &url).and_then(|records| {
-self.set_quotas(name, before.clone().into_iter().chain(saved.quotas.clone()).collect())?;
+        let filled = self.fill(saved, &url).and_then(|records| {
+            self.set_quotas(
+                name,
+                before.clone().into_iter().chain(saved.quotas.clone()).collect(),
+            )?;
             if keeps_token {
                 self.operator.set_token_hash(name, saved.token_hash)?;
             }
@@ -129,8 +132,8 @@ self.set_quotas(name, before.clone().into_iter().chain(saved.quotas.clone()).col
             pipeline.delete(key);
             Ok(())
         })?;
-self.set_quotas(DEFAULT, quotas)
-}
+        self.set_quotas(DEFAULT, quotas)
+    }
 }
 
 /// Whether it is a `default` with nothing to restore, which need not clash with the server's.

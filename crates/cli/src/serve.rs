@@ -81,7 +81,7 @@ enum Durability {
 impl Serve {
     pub fn run(self) -> Result<()> {
         privileges::raise_descriptor_limit();
-        
+
         let log = tracing_subscriber::fmt().with_writer(std::io::stderr);
         log.with_target(false).log_internal_errors(false).init();
         let mut signals = Signals::new([SIGINT, SIGTERM]).context("cannot watch for signals")?;
@@ -104,8 +104,8 @@ impl Serve {
         config.shared_tier = self.shared_tier;
         config.disk_cache_bytes = self.disk_cache.unwrap_or(config.disk_cache_bytes);
         let bound = Bound::new(config)?;
-privileges::drop_all()?;
-let server = bound.start()?;
+        privileges::drop_all()?;
+        let server = bound.start()?;
         if let Durability::Off = self.durability {
             tracing::warn!(
                 "durability is off: records stay in memory, and are lost when the server stops"

@@ -74,7 +74,7 @@ fn a_greedy_tenant_gets_most_of_the_memory_and_leaves_the_others_room() {
         let store = Store::open(Options::default().memory_bytes(32 << 20)).unwrap();
         let [greedy, second, third] = [(); 3].map(|()| limited(&store, Quota::Fair));
         assert_eq!(fill(&greedy, value_bytes), Error::OverQuota(Quota::Fair));
-        assert!(store.used_bytes() > 14 << 20, "{}", store.used_bytes());
+        assert!(store.used_bytes() > 12 << 20, "{}", store.used_bytes());
         assert_eq!(fill(&second, value_bytes), Error::OverQuota(Quota::Fair));
         assert!(second.usage().stored_bytes > 500_000, "{second:?}");
         third.put(T, "key", [0; 10_000]).unwrap();

@@ -31,12 +31,12 @@ fn depth(tokens: TokenStream, brackets: usize, seen: &mut usize) -> Result<usize
         run.push(&token, previous.as_ref());
         let refuse = |title, help| Err(Diagnostic::at(token.span().byte_range(), title).help(help));
         *seen += 1;
-match &token {
-_ if *seen > FILE_LIMIT_TOKENS => {
-let title = format!("the file has more than {FILE_LIMIT_TOKENS} tokens");
-return refuse(title, "split the extension, or keep large tables in byte strings");
-}
-TokenTree::Group(group) if brackets == BRACKET_LIMIT => {
+        match &token {
+            _ if *seen > FILE_LIMIT_TOKENS => {
+                let title = format!("the file has more than {FILE_LIMIT_TOKENS} tokens");
+                return refuse(title, "split the extension, or keep large tables in byte strings");
+            }
+            TokenTree::Group(group) if brackets == BRACKET_LIMIT => {
                 let title = format!("brackets nest more than {BRACKET_LIMIT} deep");
                 let error = Diagnostic::at(group.span_open().byte_range(), title);
                 return Err(error.help("move the inner part into a function of its own"));

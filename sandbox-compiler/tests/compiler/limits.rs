@@ -44,7 +44,7 @@ fn deep_nesting_is_refused_even_on_a_small_stack() {
         (left_deep, "longer than 4096 tokens"),
         ("(".repeat(100_000) + &")".repeat(100_000), "more than 128 deep"),
         ("0;".repeat(130_000), "more than 250000 tokens"),
-("9".repeat(100_000), "longer than 256 characters"),
+        ("9".repeat(100_000), "longer than 256 characters"),
     ];
     let caller = thread::Builder::new().stack_size(64 << 10).spawn(|| {
         for (body, gist) in bodies.into_iter().chain(others) {
