@@ -222,11 +222,16 @@ async fn endless_loops_leave_the_only_worker_to_others_and_meet_their_quotas() {
 #[tokio::test]
 async fn long_calls_past_their_memory_wait_their_turn_and_all_finish() {
     let fixture = Fixture::start(|_| {}).await;
-    let (_, shop) = fixture
+    let (url, shop) = fixture
         .tenant("shop", &[(Quota::MemoryBytes, 16 << 20), (Quota::CallTimeMs, 60_000)])
         .await;
     shop.push("runaway", "runaway.rs", RUNAWAY).await.unwrap();
-
+    // After a restart, they all wait for the extension to be loaded.
+    let Fixture { server, folder, .. } = fixture;
+    server.stop().unwrap();
+    let fixture = Fixture::start_in(folder, |_| {}).await;
+    let shop =
+        connect(&Url { address: fixture.server.address().to_string(), ..url }).await.unwrap();
     let compute = |shop: Client| async move {
         shop.call::<(u64, f64, Option<Vec<u8>>)>("runaway.compute", (50_000,)).await.unwrap()
     };
@@ -302,6 +307,35 @@ async fn clients_that_never_read_are_closed_once_they_hold_all_their_tenant_may(
     assert_eq!(other.get("large").await.unwrap().unwrap().len(), 4 << 20);
     fixture.until("shop", |info| info.requests == 13 && info.connections < 13).await;
     assert_eq!(shop.get("small").await, Ok(None));
+}
+
+#[tokio::test]
+async fn calls_that_hold_records_in_every_segment_leave_the_store_room() {
+    let fixture =
+        Fixture::start(|it| (it.durability, it.memory_bytes) = (Durability::Off, Some(84 << 20)))
+            .await;
+    let (_, hostile) = fixture.tenant("hostile", &[(Quota::CallTimeMs, 3_600_000)]).await;
+    let (_, busy) = fixture.tenant("busy", &[]).await;
+    hostile.push("runaway", "runaway.rs", RUNAWAY).await.unwrap();
+    let mut calls = JoinSet::new();
+    for round in 0..60 {
+        let hostile = hostile.clone();
+        hostile.put(round.to_string(), "x").await.unwrap();
+        calls.spawn(async move { hostile.call::<()>("runaway.hold", (round,)).await });
+        fixture.until("hostile", |info| info.calls == round + 1).await;
+        for _ in 0..20 {
+            busy.put("key", vec![0; 100_000]).await.unwrap();
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_connection_that_goes_on_sending_with_no_sign_in_is_closed() {
+    let fixture = Fixture::start(|_| {}).await;
+    let socket = TcpStream::connect(fixture.server.address()).unwrap();
+    (0..5)
+        .for_each(|_| send(&socket, &[Operation::Get { table: Table::DEFAULT, key: &[0; 4000] }]));
+    assert!(read_to_close(socket).contains("without a sign-in"));
 }
 
 #[test]

@@ -38,7 +38,7 @@ pub(crate) fn missing(cause: &str, remedy: &str) -> Error {
 /// Like [`missing`], where a tool has `said` more, which only the operator may read.
 pub(crate) fn missing_and_logged(cause: &str, remedy: &str, said: &str) -> Error {
     tracing::error!("cannot build extensions: {cause}: {}", clip(said));
-    missing(&format!("{cause} (the server's log says why)"), remedy)
+    missing(&format!("{cause} (the log says why)"), remedy)
 }
 
 #[cfg(test)]

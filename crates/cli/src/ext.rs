@@ -127,6 +127,8 @@ impl Source {
     }
 
     fn check(&self) -> Result<()> {
+        // It says what a tenant of a server is not told.
+        output::start_log();
         let compiler = Compiler::new(default_cache_dir()?);
         let artifact = match compiler.build(&self.file_name, &self.text) {
             Err(Error::Refused(diagnostics)) => Err(self.refused(diagnostics))?,

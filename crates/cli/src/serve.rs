@@ -82,8 +82,7 @@ impl Serve {
     pub fn run(self) -> Result<()> {
         privileges::raise_descriptor_limit();
 
-        let log = tracing_subscriber::fmt().with_writer(std::io::stderr);
-        log.with_target(false).log_internal_errors(false).init();
+        output::start_log();
         let mut signals = Signals::new([SIGINT, SIGTERM]).context("cannot watch for signals")?;
 
         let mut config = Config::new(self.data);

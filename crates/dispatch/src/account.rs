@@ -31,6 +31,9 @@ pub trait Account: Send + Sync + 'static {
     /// Whether they may grow by `bytes` more.
     fn has_room(&self, buffer: Buffer, bytes: usize) -> bool;
 
+    /// Notes that the descriptor of a connection that it has signed in on is closed.
+    fn end_connection(&self);
+
     /// Whether all accounts together have far more unsent replies than they should.
     fn are_replies_overrun(&self) -> bool;
 }

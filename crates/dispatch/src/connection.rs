@@ -46,6 +46,7 @@ struct Flow<S: Service> {
     stalled: Vec<Task<S>>,
     claims: Claims,
     account: Arc<S::Account>,
+    has_signed_in: bool,
     /// What the account has been told of the requests and of the replies.
     told_bytes: [usize; 2],
     phase: Phase,
@@ -80,6 +81,9 @@ impl<S: Service> Flow<S> {
 impl<S: Service> Drop for Flow<S> {
     fn drop(&mut self) {
         self.tell([0; 2]);
+        if self.has_signed_in {
+            self.account.end_connection();
+        }
     }
 }
 
@@ -115,6 +119,7 @@ impl<S: Service> Connection<S> {
             stalled: Vec::new(),
             claims: Claims::default(),
             account,
+            has_signed_in: false,
             told_bytes: [0; 2],
             phase: Phase::Open,
             reason: None,
@@ -131,7 +136,7 @@ impl<S: Service> Connection<S> {
     pub fn set_account(&self, account: Arc<S::Account>) {
         let mut flow = self.flow.lock();
         flow.tell([0; 2]);
-        flow.account = account;
+        (flow.account, flow.has_signed_in) = (account, true);
         flow.tell_account();
     }
 
@@ -193,13 +198,11 @@ impl<S: Service> Connection<S> {
     }
 
     /// Whether it has had replies to send since this was last asked, and its client has taken none.
-    /// If so, `release` is shown each task that waits for the client.
-    pub fn is_stuck(&self, release: impl FnMut(&mut Task<S>)) -> bool {
+    /// `service` is shown each task that waits for the client.
+    pub fn is_stuck(&self, service: &S) -> bool {
         let mut flow = self.flow.lock();
         let is_stuck = !mem::take(&mut flow.has_sent) && flow.unsent_bytes > 0;
-        if is_stuck {
-            flow.stalled.iter_mut().for_each(release);
-        }
+        flow.stalled.iter_mut().for_each(|task| service.release(&mut task.work, is_stuck));
         is_stuck
     }
 

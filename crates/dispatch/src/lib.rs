@@ -11,6 +11,7 @@ mod connection;
 mod fair_queue;
 mod held;
 mod inbound;
+mod lookout;
 mod patience;
 mod pool;
 mod reader;
@@ -22,6 +23,7 @@ mod worker;
 
 pub use account::{Account, Buffer};
 pub use claim::Claim;
+pub use lookout::Lookout;
 pub use pool::{Pool, Settings, Stats};
 pub use service::{Intake, Next, Service, Slice, Task};
 pub use station::WorkerStats;

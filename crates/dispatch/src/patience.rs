@@ -36,7 +36,7 @@ impl Patience {
 impl<S: Service> Inbound<S> {
     /// Call it once a second. Returns false if the connection must be closed now.
     pub fn pass_second(&mut self, service: &S) -> bool {
-        let is_stuck = self.connection.is_stuck(|task| service.release(&mut task.work));
+        let is_stuck = self.connection.is_stuck(service);
         // While it is readable, it is the server that keeps the frame waiting.
         let is_silent =
             !mem::take(&mut self.patience.has_received) && self.has_reserved() && !self.is_readable;

@@ -1,5 +1,6 @@
 //! What a worker asks of the server that it runs.
 
+use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::Instant;
@@ -10,7 +11,7 @@ use tenon_protocol::frame::Header;
 use crate::connection::Connection;
 use crate::fair_queue::Line;
 use crate::held::Withheld;
-use crate::{Account, Claim};
+use crate::{Account, Claim, Lookout};
 
 /// A slice ends when it has made this many bytes of replies, so that they are sent as it goes.
 pub(crate) const SLICE_REPLY_BYTES: usize = 256 << 10;
@@ -28,7 +29,7 @@ pub trait Service: Send + Sync + Sized + 'static {
 
     /// Makes the state of worker number `worker`, on its thread. Waking `reviewer` has the worker
     /// [`review`](Self::review) its connections now.
-    fn local(&self, worker: usize, reviewer: Waker) -> Self::Local;
+    fn local(&self, worker: usize, reviewer: Waker, lookout: Rc<Lookout>) -> Self::Local;
 
     /// The account of connections that have not [signed in](Intake::sign_in).
     fn stranger(&self) -> &Arc<Self::Account>;
@@ -53,8 +54,9 @@ pub trait Service: Send + Sync + Sized + 'static {
     /// Whether `work`, which needs [`Next::Continue`], may run now. If not, it is asked again soon.
     fn may_begin(&self, work: &Self::Work, account: &Self::Account) -> bool;
 
-    /// Has `work` let go of all that it can, since its client has stopped reading.
-    fn release(&self, work: &mut Self::Work);
+    /// Is shown, once a second, work that waits for its client to read, and should let go of what
+    /// others need. If the client `is_stuck`, that is all that it has.
+    fn release(&self, work: &mut Self::Work, is_stuck: bool);
 
     /// Runs one slice of `work`. An error closes the connection.
     fn run(
@@ -118,7 +120,7 @@ impl<S: Service> Intake<'_, S> {
         self.tasks.push(Task { claim, account, work, next: Next::Continue, line: Line::Front });
     }
 
-    /// Makes the connection this account's, and hands it over to that one's home worker.
+    /// Makes the connection this account's, until [`Account::end_connection`], and hands it over to that one's home worker.
     pub fn sign_in(&mut self, account: Arc<S::Account>) {
         self.account = Some(account);
     }
@@ -135,6 +137,7 @@ pub struct Slice<'a, S: Service> {
     pub replies: &'a mut Vec<u8>,
     /// Wakes this task, if it returns [`Next::Wait`].
     pub waker: &'a Waker,
+
     pub(crate) claim: &'a Claim<S>,
     pub(crate) deadline: Instant,
     pub(crate) withheld: &'a mut Withheld,

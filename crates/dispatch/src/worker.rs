@@ -1,6 +1,7 @@
 //! A worker's loop: receive, run, send. It spins briefly when work runs out, then sleeps.
 
 use std::io::ErrorKind;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::Waker;
@@ -15,7 +16,7 @@ use crate::pool::Crew;
 use crate::reader::Reader;
 use crate::replies::Replies;
 use crate::station::{Charge, LETTERS, Letter, Station, Unpark};
-use crate::{Next, Service, Slice, Task};
+use crate::{Lookout, Next, Service, Slice, Task};
 
 pub const LISTENER: Token = Token(usize::MAX - 1);
 
@@ -58,16 +59,19 @@ pub struct Worker<S: Service> {
     retry_at: Option<Instant>,
     held: Held<S>,
     stop_at: Option<Instant>,
+    lookout: Rc<Lookout>,
 }
 
 impl<S: Service> Worker<S> {
     pub fn new(number: usize, crew: Arc<Crew<S>>, poll: Poll, reader: Reader<S>) -> Self {
         let station = crew.stations[number].clone();
+        let sockets = poll.registry().try_clone().expect("a new worker gets a descriptor");
+        let lookout = Rc::new(Lookout::new(sockets));
         Self {
             number,
             waker: waker_for(&station, REVIEW + 1),
             held: Held::new(waker_for(&station, HELD).0),
-            local: crew.service.local(number, waker_for(&station, REVIEW).0),
+            local: crew.service.local(number, waker_for(&station, REVIEW).0, lookout.clone()),
             station,
             crew,
             poll,
@@ -78,6 +82,7 @@ impl<S: Service> Worker<S> {
             deferred: Vec::new(),
             retry_at: None,
             stop_at: None,
+            lookout,
         }
     }
 
@@ -107,6 +112,9 @@ impl<S: Service> Worker<S> {
                     .map(|at| at.saturating_duration_since(now)),
             };
             self.wait(&mut events, timeout);
+            if timeout != Some(Duration::ZERO) {
+                self.lookout.note_idle(Instant::now());
+            }
             self.held.release(&self.crew.service, &mut self.replies, false);
             has_worked = self.reader.receive(&mut self.runnable) | self.run_tasks();
             self.held.release(&self.crew.service, &mut self.replies, !has_worked);
@@ -114,9 +122,15 @@ impl<S: Service> Worker<S> {
             if has_worked || !events.is_empty() {
                 last_work = now;
             }
+            if !has_worked {
+                self.lookout.note_idle(now);
+            }
             has_worked |= self.retry(now);
             if second_ends <= now {
                 self.reader.pass_second();
+                for task in self.deferred.iter_mut().chain(&mut self.runnable) {
+                    self.crew.service.release(&mut task.work, false);
+                }
                 (second_ends, is_tidying, has_worked) = (now + SECOND, self.number == 0, true);
             }
             is_tidying = is_tidying && self.crew.service.tidy(&mut self.local);
@@ -192,16 +206,17 @@ impl<S: Service> Worker<S> {
         let Some(mut task) = first.or_else(|| self.steal()) else { return false };
         let started = Instant::now();
         let (mut began, mut has_run) = (started, false);
+        self.lookout.begin_round(started);
         let backlog = loop {
             let (account, is_aside) = (task.account.clone(), task.next == Next::Aside);
-            if is_aside {
+            if is_aside || task.next == Next::Resume {
                 self.replies.send();
             }
-            let has_overrun = self.run_slice(task, began + SLICE);
+            let has_overrun = self.run_slice(task, began);
             has_run |= has_overrun.is_some();
             let now = Instant::now();
             let charge = Charge::new(&*account, now - began, is_aside, has_overrun == Some(true));
-            let goes_on = !is_aside && now - started < SLICE;
+            let goes_on = !is_aside && !self.lookout.has_seen() && now - started < SLICE;
             began = now;
             match self.station.exchange(Some(charge), &mut self.runnable, goes_on) {
                 (Some(next), _) => task = next,
@@ -218,11 +233,11 @@ impl<S: Service> Worker<S> {
     }
 
     /// Returns whether a part of the task would not yield, unless it could not run.
-    fn run_slice(&mut self, task: Task<S>, deadline: Instant) -> Option<bool> {
+    fn run_slice(&mut self, task: Task<S>, began: Instant) -> Option<bool> {
         let connection = task.claim.connection.clone();
         let (mut task, has_room) = connection.admit(task)?;
-        let may_begin = || has_room && self.crew.service.may_begin(&task.work, &task.account);
-        if task.next == Next::Continue && !may_begin() {
+        let may_begin = || self.crew.service.may_begin(&task.work, &task.account);
+        if !has_room || (task.next == Next::Continue && !may_begin()) {
             self.deferred.push(task);
             return None;
         }
@@ -233,7 +248,8 @@ impl<S: Service> Worker<S> {
             replies: buffer,
             waker: &self.waker.0,
             claim: &task.claim,
-            deadline,
+
+            deadline: began + SLICE,
             withheld: &mut self.held.current,
             spawned: &mut self.runnable,
             has_overrun: false,

@@ -4,12 +4,14 @@
 use std::mem;
 use std::sync::Arc;
 use std::task::Waker;
+use std::time::Instant;
 
 use tenon_protocol::{Error, List};
 use tenon_store::Tenant;
 use tenon_store::engine::{Abort, Key, Turn};
 
 use crate::frame::{Exit, Frame};
+use crate::meter::IsWanted;
 use crate::running::Scope;
 use crate::thread::Thread;
 use crate::{Function, Pace, store_error};
@@ -22,6 +24,9 @@ pub struct Runner {
     thread: Thread,
     /// Serves every call that ends in its first slice, so those allocate nothing.
     frame: Frame,
+    /// Takes its place when a call is suspended with it.
+    spare: Option<Frame>,
+    is_wanted: IsWanted,
 }
 
 /// A call that has not ended. Any thread's [`Runner`] may resume it. Dropping it undoes it.
@@ -44,10 +49,17 @@ impl Call {
         self.frame.state().txn.memory_bytes()
     }
 
-    /// Lets go of all that it has read and done. It starts over when it is resumed.
+    /// The memory that the store would free if it were not for the records that the call has read.
+    pub fn stranded_bytes(&mut self) -> u64 {
+        self.frame.state().txn.stranded_bytes(&self.tenant)
+    }
+
+    /// Lets go of all that it has read and done. It starts over when it is resumed, with what is
+    /// left of its time.
     pub fn rewind(&mut self) {
         self.frame.abandon();
         let state = self.frame.state();
+        state.meter.carry_over();
         (state.txn, state.lines) = Default::default();
     }
 
@@ -80,7 +92,26 @@ enum Step {
 impl Runner {
     /// Fails only if the system has no stack or timer to spare.
     pub fn new(pace: Pace) -> Result<Self, Error> {
-        Ok(Self { thread: Thread::new(pace)?, frame: Frame::new() })
+        Ok(Self {
+            thread: Thread::new(pace)?,
+            frame: Frame::new(),
+            spare: None,
+            is_wanted: Box::new(|_| false),
+        })
+    }
+
+    /// Has a call yield before its time slice is spent, if `is_wanted` says so. That is given the
+    /// time, and asked once in every few reads.
+    #[must_use]
+    pub fn yielding_when(self, is_wanted: impl Fn(Instant) -> bool + 'static) -> Self {
+        Self { is_wanted: Box::new(is_wanted), ..self }
+    }
+
+    /// Whether it is worth looking at the clock. While calls are run, that is so once in every tick
+    /// of the watchdog, however long each of them takes.
+    #[inline(always)]
+    pub fn take_tick(&self) -> bool {
+        self.thread.watchdog.take_tick()
     }
 
     /// Runs the first slice of a call. If it commits, its encoded result is appended to `out`.
@@ -95,14 +126,14 @@ impl Runner {
         out: &mut Vec<u8>,
     ) -> Progress {
         self.frame.set_args(args.as_bytes());
-        let suspend = |frame: &mut Frame| {
-            let frame = mem::replace(frame, Frame::new());
+        let mut suspend = |frame: &mut Frame| {
+            let frame = mem::replace(frame, self.spare.take().unwrap_or_else(Frame::new));
             Call { function: function.clone(), tenant: tenant.clone(), frame }
         };
         match step(
             &mut self.frame,
             &mut self.thread,
-            &Scope { tenant, turn, function, routing_key },
+            &Scope { tenant, turn, function, is_wanted: &self.is_wanted, routing_key },
             waker,
             out,
         ) {
@@ -123,10 +154,19 @@ impl Runner {
         (turn, waker): (&Turn, &Waker),
         out: &mut Vec<u8>,
     ) -> Progress {
-        let scope =
-            Scope { tenant: &call.tenant, turn, function: &call.function, routing_key: None };
+        let scope = Scope {
+            tenant: &call.tenant,
+            turn,
+            function: &call.function,
+            is_wanted: &self.is_wanted,
+            routing_key: None,
+        };
         match step(&mut call.frame, &mut self.thread, &scope, waker, out) {
-            Step::Ended(outcome) => Progress::Ended(outcome),
+            Step::Ended(outcome) => {
+                call.frame.trim();
+                self.spare = Some(call.frame);
+                Progress::Ended(outcome)
+            }
             Step::Yielded => Progress::Yielded(call),
             Step::SetAside => Progress::SetAside(call),
             Step::Waiting => Progress::Waiting(call),

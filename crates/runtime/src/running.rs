@@ -9,7 +9,7 @@ use tenon_store::{Table, Tenant};
 use crate::arena::Arena;
 use crate::frame::Output;
 use crate::log::Lines;
-use crate::meter::Meter;
+use crate::meter::{IsWanted, Meter};
 use crate::{Function, store_error};
 
 /// What one stretch of a call runs in.
@@ -17,6 +17,7 @@ pub struct Scope<'a> {
     pub tenant: &'a Tenant,
     pub turn: &'a Turn,
     pub function: &'a Function,
+    pub is_wanted: &'a IsWanted,
     /// The first argument as a key, if it has been hashed and prefetched.
     pub routing_key: Option<&'a Key<'a>>,
 }
@@ -113,7 +114,7 @@ impl<'a> Running<'a> {
     /// Also where the read set's growth is checked, since every read burns fuel.
     pub fn refuel(&mut self) -> Result<bool, Error> {
         self.spare_bytes()?;
-        self.state.meter.refuel(&mut self.context.fuel, self.scope.function)
+        self.state.meter.refuel(&mut self.context.fuel, self.scope.is_wanted, self.scope.function)
     }
 
     pub fn grow_heap(&mut self) -> Result<(), Error> {

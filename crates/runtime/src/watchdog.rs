@@ -58,6 +58,8 @@ struct Watch {
     switch: AtomicPtr<Switch>,
     /// Whether a call has begun since the last tick.
     has_entered: AtomicBool,
+    /// Whether a tick has come since this was last asked.
+    has_ticked: AtomicBool,
     is_ticking: AtomicBool,
     timer: AtomicPtr<c_void>,
 }
@@ -66,7 +68,7 @@ thread_local! {
     static WATCH: Watch = const {
         Watch {
             switch: AtomicPtr::new(ptr::null_mut()),
-            has_entered: AtomicBool::new(false),
+            has_entered: AtomicBool::new(false), has_ticked: AtomicBool::new(false),
             is_ticking: AtomicBool::new(false),
             timer: AtomicPtr::new(ptr::null_mut()),
         }
@@ -127,6 +129,12 @@ impl Watchdog {
         Self::after(enter())
     }
 
+    /// Whether a tick has come since this was last asked.
+    #[inline(always)]
+    pub fn take_tick(&self) -> bool {
+        WATCH.with(|watch| watch.has_ticked.load(Relaxed) && watch.has_ticked.swap(false, Relaxed))
+    }
+
     /// Runs the next slice of a call that was set aside, on any thread.
     ///
     /// # Safety
@@ -154,8 +162,8 @@ impl Watchdog {
     fn after(left: Left) -> Left {
         WATCH.with(|watch| watch.switch.store(ptr::null_mut(), Relaxed));
         compiler_fence(SeqCst);
-        if left == Left::SetAside {
-            // The handler has not returned, so the signal is still blocked.
+        if matches!(left, Left::SetAside | Left::Overflowed | Left::Faulted) {
+            // The tick's handler has not returned, or may be what overflowed, so its signal is still blocked.
             signals::mask(libc::SIG_UNBLOCK, &[TICK]);
         }
         left
@@ -219,6 +227,7 @@ unsafe extern "C" fn on_tick(signal: c_int, info: *mut libc::siginfo_t, register
         }
         let overdue = WATCH.with(|watch| {
             let switch = watch.switch.load(Relaxed);
+            watch.has_ticked.store(true, Relaxed);
             let is_stale = !watch.has_entered.swap(false, Relaxed);
             if is_stale && switch.is_null() && watch.is_ticking.swap(false, Relaxed) {
                 set_timer(watch.timer.load(Relaxed), Duration::ZERO, Duration::ZERO);

@@ -112,14 +112,16 @@ fn every_kind_of_runaway_is_ended_with_its_writes_undone() {
 fn a_tick_that_finds_no_room_on_the_stack_ends_only_the_call() {
     let extensions = tenant(Limits { cpu_time: Duration::from_millis(1), ..STRICT });
     let overflows = |depth: &u64| {
-        let error =
-            hop::<()>(&extensions, ("runaway.spin_at_depth", (*depth,)), |_| {}).0.unwrap_err();
+        let error = extensions.call::<()>("runaway.spin_at_depth", (*depth,)).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Limit);
         error.message().contains("overflowed")
     };
-    // The search ends among the depths at which only the signal does not fit.
-    let deepest = Vec::from_iter(0..4096).partition_point(|depth| !overflows(depth));
-    assert!((500..4000).contains(&deepest), "{deepest}");
+    // The search ends where the signal fits and its handler does not. The thread is still watched.
+    let deepest = Vec::from_iter(0..200_000).partition_point(|depth| !overflows(depth)) as u64;
+    assert!((10_000..199_000).contains(&deepest), "{deepest}");
+    for depth in deepest..deepest + 40 {
+        assert!(overflows(&depth) && !overflows(&0));
+    }
 }
 
 #[test]

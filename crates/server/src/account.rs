@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use tenon_dispatch::Buffer;
 use tenon_protocol::control::TenantInfo;
+use tenon_protocol::limits::REQUEST_BYTES;
 use tenon_protocol::{Error, ErrorKind, Quota, Quotas};
 use tenon_runtime::{Extensions, Kills, Limits, Rate};
 use tenon_store::engine::{Commons, Share};
@@ -24,6 +25,9 @@ const LEAST_CONNECTIONS: u64 = 8192;
 const LEAST_BUFFER_BYTES: u64 = 576 << 20;
 const MOST_BUFFER_BYTES: u64 = 4 << 30;
 
+/// The part of the memory that suspended calls may keep the store from freeing.
+const STRANDED_SHARE: u64 = 16;
+
 const MOST_CALLS: u64 = 1 << 18;
 
 /// Of what the others leave, a tenant may have this part of the connections, and of all else.
@@ -39,24 +43,29 @@ pub struct Resources {
     connections: Arc<Commons>,
     calls: Arc<Commons>,
     memory: Arc<Commons>,
+    stranded: Arc<Commons>,
     buffers: [Arc<Commons>; 2],
 }
 
 impl Resources {
-    pub fn new(memory_bytes: u64, descriptors: u64) -> Self {
+    pub fn new(memory_bytes: u64, descriptors: u64, workers: usize) -> Self {
         let by_descriptors = descriptors - OTHER_DESCRIPTORS.min(descriptors / 2);
         let all_connections =
             by_descriptors.min((memory_bytes / CONNECTION_BYTES).max(LEAST_CONNECTIONS));
-        let bytes = || {
-            Commons::new((memory_bytes / 8).clamp(LEAST_BUFFER_BYTES, MOST_BUFFER_BYTES), PERCENT)
-        };
+        let buffer_bytes = (memory_bytes / 8).clamp(LEAST_BUFFER_BYTES, MOST_BUFFER_BYTES);
+        let bytes = || Commons::new(buffer_bytes, PERCENT);
         Self {
             all_connections,
             // The rest is for signing in, which the operator can then always do.
             connections: Commons::new(all_connections - all_connections / 16, CONNECTION_PERCENT),
             calls: Commons::new(MOST_CALLS, PERCENT),
             memory: bytes(),
-            buffers: [bytes(), bytes()],
+            stranded: Commons::new(memory_bytes / STRANDED_SHARE, PERCENT),
+            // Each worker may make one more reply for a tenant that is at its limit.
+            buffers: [
+                bytes(),
+                Commons::new(buffer_bytes.max(workers as u64 * REQUEST_BYTES as u64), PERCENT),
+            ],
         }
     }
 
@@ -78,15 +87,17 @@ impl Resources {
             connections: self.connections.join(),
             calls: self.calls.join(),
             memory: self.memory.join(),
+            stranded: self.stranded.join(),
             buffers: self.buffers.each_ref().map(Commons::join),
         })
     }
 
     pub fn stranger(&self) -> Arc<Account> {
-        let account = self.account(u32::MAX, Arc::default());
-        account.weight.store(STRANGER_WEIGHT, Relaxed);
-        // Their frames are small, and so is their number.
-        account.buffers.iter().for_each(|share| share.set_quota(Some(u64::MAX >> 1)));
+        let mut account = self.account(u32::MAX, Arc::default());
+        let own = Arc::get_mut(&mut account).expect("it is new");
+        // What they hold is bounded for each connection, and leaves tenants no less.
+        own.buffers = [(); 2].map(|()| Commons::new(u64::MAX >> 1, PERCENT).join());
+        own.weight = STRANGER_WEIGHT.into();
         account
     }
 }
@@ -105,6 +116,8 @@ pub struct Account {
     /// The calls that are suspended, and the memory of all requests that are.
     pub calls: Share,
     pub memory: Share,
+    /// What those calls keep the store from freeing, counted once for each.
+    pub stranded: Share,
     pub buffers: [Share; 2],
 }
 
@@ -225,6 +238,10 @@ impl tenon_dispatch::Account for Account {
             0 if bytes == 0 || !share.commons().is_overrun() => true,
             held => held + bytes as u64 <= share.limit(),
         }
+    }
+
+    fn end_connection(&self) {
+        self.connections.add(-1);
     }
 
     fn are_replies_overrun(&self) -> bool {

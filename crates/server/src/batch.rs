@@ -1,6 +1,7 @@
 //! Runs a batch, a prefetched group of requests at a time, until it or its time slice ends.
 
 use std::sync::Arc;
+use std::task::Poll;
 
 use tenon_dispatch::{Next, Slice};
 use tenon_protocol::frame::{Header, Kind, View};
@@ -11,7 +12,7 @@ use crate::account::Account;
 use crate::grant::Grant;
 use crate::operation::Executor;
 use crate::pending::Pending;
-use crate::prepare::{Prepared, prepare};
+use crate::prepare::{Path, Prepared, prepare};
 use crate::service::{Tenon, Work};
 use crate::sessions::Sessions;
 
@@ -46,7 +47,16 @@ impl Batch {
         let (pending, next) = 'batch: loop {
             let count = prepare(rest, |session| self.admit(session).ok(), &mut group, turn)?;
             let mut has_had_enough = false;
-            for prepared in &group[..count] {
+            for prepared in &mut group[..count] {
+                let mut missing = None;
+                if let (Path::Missing(name, args), Some(grant)) = (prepared.path, prepared.grant) {
+                    match grant.extensions.poll_find(name, turn, executor.waker) {
+                        Poll::Ready(Ok(function)) => prepared.path = Path::Call(function, args),
+                        Poll::Ready(Err(error)) => missing = Some(error),
+                        // The rest waits too, or all its calls would begin at once, past every bound.
+                        Poll::Pending => break 'batch (None, Next::Wait),
+                    }
+                }
                 rest = &rest[prepared.encoded.len()..];
                 let Some(grant) = prepared.grant else {
                     self.refuse(prepared.encoded, slice.replies);
@@ -55,6 +65,10 @@ impl Batch {
                 tally.count(&grant.account);
                 if grant.account.has_rate() && !passes_rate(&grant.account, prepared, slice.replies)
                 {
+                    continue;
+                }
+                if let Some(error) = missing {
+                    reply::encode_error(slice.replies, prepared.id, &error);
                     continue;
                 }
                 let start = slice.replies.len();
@@ -72,7 +86,9 @@ impl Batch {
                         has_had_enough = true;
                         break;
                     }
-                } else if slice.is_full() {
+                } else if slice.is_full()
+                    || ((prepared.may_be_long || executor.runner.take_tick()) && slice.is_spent())
+                {
                     break;
                 }
             }

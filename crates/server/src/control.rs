@@ -1,7 +1,7 @@
 //! Carries out control commands.
 
 use serde::Serialize;
-use tenon_dispatch::Stats;
+use tenon_dispatch::{Account, Buffer, Stats};
 use tenon_protocol::control::{self, Command, ServerInfo, WorkerInfo};
 use tenon_protocol::{Error, ErrorKind, RequestId};
 use tenon_runtime::Runtime;
@@ -38,7 +38,13 @@ impl Control {
         backups: &mut Backups,
         answer: Answer,
     ) -> Result<(), Error> {
-        identity.check()?;
+        if let Identity::Tenant(grant) = identity.check()?
+            && !grant.account.has_room(Buffer::Replies, 0)
+        {
+            let message =
+                "the tenant's connections have too many replies unread; read them, and try again";
+            return Err(Error::new(ErrorKind::Unavailable, message));
+        }
         let extensions = || identity.grant().map(|grant| &grant.extensions);
         let operator = || match identity {
             Identity::Operator => Ok(()),

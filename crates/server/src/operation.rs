@@ -2,7 +2,7 @@
 
 use std::mem;
 use std::sync::Arc;
-use std::task::{Poll, Waker};
+use std::task::Waker;
 
 use tenon_dispatch::{Next, Slice};
 use tenon_protocol::{Error, Operation, Request, RequestId, reply};
@@ -81,11 +81,6 @@ impl Executor<'_> {
                 let next = transact(&encoded, &grant.tenant, &mut txn, context, out);
                 (next != Next::Done).then(|| Box::new((Stage::Retry(encoded, txn), next)))
             }
-            (_, Stage::Load(encoded)) => self.start_general(
-                &grant,
-                &Prepared { encoded: &encoded, id, ..Prepared::NONE },
-                out,
-            ),
         };
         let suspended = unfinished.and_then(|it| suspend(it, (id, grant, booking), out));
         self.hold_if_early(start, slice);
@@ -104,36 +99,24 @@ impl Executor<'_> {
     ) -> Unfinished {
         let (Prepared { encoded, id, .. }, tenant) = (*prepared, &grant.tenant);
         let request = Request::decode(&mut { encoded }).expect("it was decoded before");
-        match (request.operation, prepared.key) {
-            (Operation::Call { function, args }, _) => {
-                return match grant.extensions.poll_find(function, self.turn, self.waker) {
-                    Poll::Ready(Ok(found)) => self.first_slice(
-                        grant,
-                        &Prepared { path: Path::Call(found, args), ..*prepared },
-                        out,
-                    ),
-                    Poll::Ready(Err(error)) => refuse(out, id, &error),
-                    Poll::Pending => Some(Box::new((Stage::Load(encoded.into()), Next::Wait))),
-                };
-            }
-            // A lone put needs a transaction only to wait: for a reserved key, or for room.
-            (Operation::Put { value, expiry, if_version, .. }, Some(key)) => {
-                let change = Change::put(key, value, tenant.expires_at_ms(store_expiry(expiry)));
-                match change
-                    .map_err(Abort::from)
-                    .and_then(|it| tenant.write(&it, if_version.map(Version), self.turn))
-                {
-                    Ok(version) => {
-                        let reply = reply::begin(out, id);
-                        encode_uint(out, version.0);
-                        reply.finish(out);
-                        return None;
-                    }
-                    Err(Abort::Failed(error)) => return refuse(out, id, &store_error(error)),
-                    Err(Abort::Retry) => {}
+        // A lone put needs a transaction only to wait: for a reserved key, or for room.
+        if let (Operation::Put { value, expiry, if_version, .. }, Some(key)) =
+            (request.operation, prepared.key)
+        {
+            let change = Change::put(key, value, tenant.expires_at_ms(store_expiry(expiry)));
+            match change
+                .map_err(Abort::from)
+                .and_then(|it| tenant.write(&it, if_version.map(Version), self.turn))
+            {
+                Ok(version) => {
+                    let reply = reply::begin(out, id);
+                    encode_uint(out, version.0);
+                    reply.finish(out);
+                    return None;
                 }
+                Err(Abort::Failed(error)) => return refuse(out, id, &store_error(error)),
+                Err(Abort::Retry) => {}
             }
-            _ => {}
         }
         let next = transact(encoded, &grant.tenant, self.txn, (self.turn, self.waker), out);
         (next != Next::Done).then(|| {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use tenon_dispatch::Buffer;
+use tenon_protocol::frame::Header;
 use tenon_protocol::{Error, ErrorKind, Session};
 
 use crate::account::Account;
@@ -12,12 +13,17 @@ use crate::sessions::Sessions;
 /// A table of sessions up to this size is a part of what any connection costs.
 const FREE_SESSION_BYTES: usize = 16 << 10;
 
+/// All that a connection may send without signing in. It bounds the refusals that wait for it too.
+const ANONYMOUS_BYTES: usize = 16 << 10;
+
 #[derive(Default)]
 pub struct Peer {
     pub sessions: Arc<Sessions>,
     owner: Option<Owner>,
     /// What the last sign-in copied of the table, since frames still held that.
     pub copied_bytes: usize,
+    /// What it has sent while it had no owner.
+    anonymous_bytes: usize,
 }
 
 /// The first to sign in. The connection lives on its home worker, and counts against its quotas.
@@ -32,7 +38,21 @@ impl Peer {
         self.owner.as_ref().map(|owner| &owner.account)
     }
 
-    /// `account` is that of `identity`.
+    #[inline]
+    pub fn admit_frame(&mut self, header: Header) -> Result<(), Error> {
+        if self.owner.is_none() {
+            self.anonymous_bytes += header.frame_bytes();
+            if self.anonymous_bytes > ANONYMOUS_BYTES {
+                return Err(Error::new(
+                    ErrorKind::Unauthorized,
+                    "the connection goes on sending without a sign-in",
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// `account` is that of `identity`. If that becomes the owner, it is charged one connection.
     pub fn sign_in(
         &mut self,
         session: Session,
@@ -102,7 +122,6 @@ impl Peer {
 
 impl Drop for Owner {
     fn drop(&mut self) {
-        self.account.connections.add(-1);
         self.account.buffers[Buffer::Requests as usize].add(-(self.session_bytes as i64));
     }
 }

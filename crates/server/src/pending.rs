@@ -23,8 +23,6 @@ pub enum Stage {
     Call(Call),
     /// The encoded request, between two attempts.
     Retry(Vec<u8>, Box<Txn>),
-    /// The encoded call, while its extension is being loaded.
-    Load(Vec<u8>),
 }
 
 impl Stage {
@@ -33,27 +31,27 @@ impl Stage {
         match self {
             Self::Call(call) => call.transaction_bytes(),
             Self::Retry(encoded, txn) => encoded.len() + txn.memory_bytes(),
-            Self::Load(encoded) => encoded.len(),
         }
     }
 
     fn memory_bytes(&mut self) -> u64 {
         let bytes = match self {
             Self::Call(call) => call.memory_bytes(),
-            _ => size_of::<Txn>() + self.transaction_bytes(),
+            Self::Retry(..) => size_of::<Txn>() + self.transaction_bytes(),
         };
         (size_of::<Pending>() + bytes) as u64
     }
 }
 
 impl Pending {
-    /// Lets go of all that it has read and done. It starts over when it is resumed.
-    pub fn rewind(&mut self) {
+    /// For a request that is kept from running. It starts over later, if it has let go of anything.
+    pub fn release(&mut self, is_all: bool) {
         match &mut self.stage {
-            Stage::Call(call) => call.rewind(),
-            Stage::Retry(_, txn) => **txn = Txn::default(),
-            Stage::Load(_) => {}
+            Stage::Call(call) if is_all => call.rewind(),
+            Stage::Retry(_, txn) if is_all => **txn = Txn::default(),
+            _ => {}
         }
+        self.booking.count_stranded(&mut self.stage);
         self.booking.set_bytes(self.stage.memory_bytes());
     }
 }
@@ -62,12 +60,13 @@ impl Pending {
 pub struct Booking {
     account: Arc<Account>,
     bytes: u64,
+    stranded_bytes: u64,
     is_call: bool,
 }
 
 impl Booking {
     pub fn new(account: &Arc<Account>) -> Self {
-        Self { account: account.clone(), bytes: 0, is_call: false }
+        Self { account: account.clone(), bytes: 0, stranded_bytes: 0, is_call: false }
     }
 
     /// Counts the request as it is now. After an error it must end.
@@ -83,6 +82,7 @@ impl Booking {
                 return refuse(format!("{} calls in flight", self.account.calls.limit()));
             }
         }
+        self.count_stranded(stage);
         let (before, bytes) = (self.bytes, stage.memory_bytes());
         self.set_bytes(bytes);
         let memory = &self.account.memory;
@@ -93,6 +93,20 @@ impl Booking {
             return refuse(format!("{} bytes for requests in flight", memory.limit()));
         }
         Ok(())
+    }
+
+    /// Rewinds a call whose records the store has since moved or replaced, if such ones hold too much.
+    fn count_stranded(&mut self, stage: &mut Stage) {
+        let Stage::Call(call) = stage else { return };
+        let (share, bytes) = (&self.account.stranded, call.stranded_bytes());
+        if bytes != self.stranded_bytes {
+            share.add(-(std::mem::take(&mut self.stranded_bytes) as i64));
+            if bytes == 0 || share.try_take(bytes) {
+                self.stranded_bytes = bytes
+            } else {
+                call.rewind()
+            }
+        }
     }
 
     fn set_bytes(&mut self, bytes: u64) {
@@ -109,6 +123,7 @@ impl Drop for Booking {
         self.set_bytes(0);
         if self.is_call {
             self.account.calls.add(-1);
+            self.account.stranded.add(-(self.stranded_bytes as i64));
         }
     }
 }

@@ -10,6 +10,9 @@ use tenon_store::engine::{Burst, Key, Turn};
 use crate::grant::Grant;
 use crate::transact::store_table;
 
+/// A request of this size may name hundreds of keys, or take microseconds to copy.
+const LONG_BYTES: usize = 2048;
+
 /// What has been looked up for a request ahead of its turn. Whatever is missing is looked up again
 /// when it runs, which then reports why.
 #[derive(Clone, Copy)]
@@ -20,6 +23,8 @@ pub struct Prepared<'a> {
     /// The record that it will probably touch first.
     pub key: Option<Key<'a>>,
     pub path: Path<'a>,
+    /// Whether it may take long, though it is not a call and its reply is short.
+    pub may_be_long: bool,
 }
 
 /// The commonest requests need no second decoding.
@@ -27,12 +32,20 @@ pub struct Prepared<'a> {
 pub enum Path<'a> {
     Get,
     Call(&'a Arc<Function>, List<'a>),
+    /// A call of the function with this name, which is not loaded or does not exist.
+    Missing(&'a [u8], List<'a>),
     General,
 }
 
 impl Prepared<'_> {
-    pub const NONE: Self =
-        Self { encoded: &[], id: RequestId(0), grant: None, key: None, path: Path::General };
+    pub const NONE: Self = Self {
+        encoded: &[],
+        id: RequestId(0),
+        grant: None,
+        key: None,
+        path: Path::General,
+        may_be_long: false,
+    };
 }
 
 /// Fills `group` from the front of `batch`, and returns how many requests it got.
@@ -60,6 +73,8 @@ pub fn prepare<'a>(
         let prepared = &mut group[count];
         (prepared.encoded, prepared.id) = (&start[..start.len() - batch.len()], request.id);
         (prepared.grant, prepared.key, prepared.path) = (grant, None, Path::General);
+        prepared.may_be_long = prepared.encoded.len() > LONG_BYTES
+            || matches!(request.operation, Operation::Expire { .. } | Operation::Scan { .. });
         count += 1;
         let Some(grant) = grant else { continue };
         let (table, key, writes) = match request.operation {
@@ -76,7 +91,10 @@ pub fn prepare<'a>(
                 if called.is_none_or(|(last_name, _)| last_name != name) {
                     called = grant.extensions.find(name, turn).map(|function| (name, function));
                 }
-                let Some((_, function)) = called else { continue };
+                let Some((_, function)) = called else {
+                    prepared.path = Path::Missing(name, args);
+                    continue;
+                };
                 prepared.path = Path::Call(function, args);
                 let Some(key) = args.next() else { continue };
                 (function.routing_table(), key, function.has_written())

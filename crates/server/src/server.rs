@@ -163,7 +163,7 @@ impl Bound {
         })?;
         let runtime = Runtime::in_folder(folder.builds());
         let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-        let resources = Resources::new(config.whole_memory_bytes(), descriptors);
+        let resources = Resources::new(config.whole_memory_bytes(), descriptors, workers.get());
         let (tenants, [admin_url, default_url]) =
             Tenants::open(store.clone(), runtime.clone(), folder, resources)?;
         let stats = Stats::new(workers);

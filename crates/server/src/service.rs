@@ -1,9 +1,10 @@
 //! What the workers do with a frame: sign in at once, queue a batch, or pass a command on.
 
+use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
-use tenon_dispatch::{Intake, Next, Service, Slice};
+use tenon_dispatch::{Intake, Lookout, Next, Service, Slice};
 use tenon_protocol::control::{self, Command, Token};
 use tenon_protocol::frame::{Header, Kind};
 use tenon_protocol::{Error, ErrorKind, Request, limits, reply};
@@ -50,9 +51,10 @@ impl Service for Tenon {
     type Work = Work;
     type Local = Local;
 
-    fn local(&self, worker: usize, reviewer: Waker) -> Local {
+    fn local(&self, worker: usize, reviewer: Waker, lookout: Rc<Lookout>) -> Local {
         self.control.tenants.reviewers.lock().push(reviewer);
         let runner = Runner::new(Pace::Shared).expect("a new worker gets a stack and a timer");
+        let runner = runner.yielding_when(move |now| lookout.sees_arrival(now));
         Local { session: Session::new(worker), runner, txn: Txn::default() }
     }
 
@@ -81,6 +83,7 @@ impl Service for Tenon {
         (header, body): (Header, Vec<u8>),
         intake: &mut Intake<Self>,
     ) -> Result<(), Error> {
+        peer.admit_frame(header)?;
         match header.kind {
             Kind::Batch | Kind::Pipeline => {
                 // Tenants that share a batch share its cost, which falls to the first of them.
@@ -114,9 +117,9 @@ impl Service for Tenon {
         !account.is_crowded() || matches!(work, Work::Batch(batch) if batch.sessions.is_shared)
     }
 
-    fn release(&self, work: &mut Work) {
+    fn release(&self, work: &mut Work, is_stuck: bool) {
         let (Work::Batch(Batch { pending, .. }) | Work::Request(pending)) = work;
-        pending.iter_mut().for_each(|pending| pending.rewind());
+        pending.iter_mut().for_each(|pending| pending.release(is_stuck));
     }
 
     fn run(
@@ -126,6 +129,7 @@ impl Service for Tenon {
         slice: &mut Slice<Self>,
     ) -> Result<Next, Error> {
         let Local { session, runner, txn } = local;
+
         let turn = &session.turn();
         let mut executor = Executor {
             turn,

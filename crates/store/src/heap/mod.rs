@@ -61,6 +61,8 @@ pub struct Heap {
     frames: Mutex<Frames>,
     /// What has been retired and a pin still holds.
     pinned: Mutex<Vec<Retired>>,
+    /// The size of each such segment in units of [`UNIT_BYTES`], or else 0.
+    stranded: Words<AtomicU32>,
 }
 
 impl Heap {
@@ -88,6 +90,7 @@ impl Heap {
             memory,
             frames: Mutex::new(frames),
             pinned: Mutex::default(),
+            stranded: Words::reserve(SEGMENT_IDS)?,
         })
     }
 

@@ -82,6 +82,16 @@ impl Heap {
         waiting.into_iter().for_each(|retired| self.free_unless_pinned(retired));
     }
 
+    /// The memory of a segment, if only pins keep that from being freed.
+    pub fn stranded_bytes(&self, id: SegmentId) -> u64 {
+        u64::from(self.stranded[id.index()].load(Relaxed)) * UNIT_BYTES as u64
+    }
+
+    /// Whether that is so of any.
+    pub fn has_stranded(&self) -> bool {
+        !self.pinned.lock().is_empty()
+    }
+
     /// Takes memory for a segment, and counts it.
     pub(super) fn frame(&self, len: usize) -> Result<Range<usize>> {
         let frame = self.frames.lock().allocate(len).ok_or(Error::Full)?;
@@ -125,8 +135,11 @@ impl Heap {
     fn free_unless_pinned(&self, retired: Retired) {
         // No turn can see the frame, so a new pin on it can only be the clone of one that is counted.
         if self.pins.iter().any(|counts| counts.is_pinned(retired.id)) {
+            self.stranded[retired.id.index()]
+                .fetch_max((retired.frame_bytes() / UNIT_BYTES as u64) as u32, Relaxed);
             return self.pinned.lock().push(retired);
         }
+        self.stranded[retired.id.index()].store(0, Relaxed);
         let used_bytes = self.used_bytes.fetch_sub(retired.frame_bytes(), Relaxed);
         if let Some(frame) = retired.frame {
             // SAFETY: neither a turn nor a pin refers into it.

@@ -131,6 +131,15 @@ impl Txn {
         self.pinned_reads = self.reads.len();
     }
 
+    /// The memory that only pins keep from being freed, of the segments that the attempt has pinned.
+    pub fn stranded_bytes(&self, tenant: &Tenant) -> u64 {
+        let heap = &tenant.core.heap;
+        match self.pins.is_empty() || !heap.has_stranded() {
+            true => 0,
+            false => self.pins.keys().map(|segment| heap.stranded_bytes(*segment)).sum(),
+        }
+    }
+
     /// Ends the attempt and makes its writes take effect. Returns their version, if there are any.
     #[inline(always)]
     pub fn commit(&mut self, tenant: &Tenant, turn: &Turn) -> Result<Version, Abort> {

@@ -59,8 +59,7 @@ impl Txn {
         let (mut number, mut expires_at_ms) = (Some(0i64), NEVER);
         self.get(tenant, key, turn, |seen| {
             if let Some((value, at_ms, _)) = seen.as_ref().map(Seen::parts) {
-                (number, expires_at_ms) =
-                    (str::from_utf8(value).ok().and_then(|text| text.parse().ok()), at_ms);
+                (number, expires_at_ms) = (parse_number(value), at_ms);
             }
         })?;
         let sum = number.ok_or(Error::NotANumber)?.checked_add(delta).ok_or(Error::Overflow)?;
@@ -85,4 +84,10 @@ impl Txn {
         }
         Ok(record.is_some())
     }
+}
+
+fn parse_number(value: &[u8]) -> Option<i64> {
+    /// Far more than any number needs, so that a large value is refused without being read.
+    const MOST_BYTES: usize = 1024;
+    str::from_utf8(Some(value).filter(|it| it.len() <= MOST_BYTES)?).ok()?.parse().ok()
 }
