@@ -41,7 +41,7 @@ impl<'a> Build<'a> {
         let messages = self.compile(&source)?;
         let interface = interface.map_err(|error| refusal(&[error], &source))?;
         self.check_mir(&source, &outline, &interface)?;
-        let dylib = self.link(&source, &Glue::new(&interface.callables))?;
+        let dylib = self.link(&source, &Glue::new(&interface.callables, self.kit.extent))?;
         let ir = BufReader::new(File::open(self.scratch.path().join(IR_FILE))?);
         if let Some(error) = linked::check(ir, &source, &outline, &interface)? {
             return Err(refusal(&[error], &source));

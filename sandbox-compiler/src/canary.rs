@@ -5,6 +5,7 @@ use crate::diagnostic::refusal;
 use crate::gate::mir::Finding;
 use crate::gate::{ADDRESS, Admitted, linked};
 use crate::kit::{Kit, unfit};
+use crate::offer::Extent;
 use crate::source::Source;
 use crate::toolchain::missing;
 use crate::{Error, gate};
@@ -105,7 +106,8 @@ pub(crate) fn try_toolchain(kit: &Kit) -> Result<(), Error> {
         Err(Error::Refused(said)) => return Err(unfit(&said)),
         outcome => outcome?,
     };
-    for (what, guard, line) in CANARIES {
+    // They try the toolchain, which the plain kit has done already.
+    for (what, guard, line) in CANARIES.into_iter().filter(|_| kit.extent == Extent::Plain) {
         let source = canary(line)?;
         let (outcome, expected) = match guard {
             Guard::Source => (Build::new(kit)?.compile(&source).map(drop), vec![]),

@@ -8,6 +8,7 @@ use std::ops::Range;
 use tenon_sdk::abi::MANIFEST_SYMBOL;
 
 use crate::gate::Callable;
+use crate::offer::Extent;
 
 const HEAD: &str = r#"#![no_std]
 use tenon_sdk::{abi, shim};
@@ -44,11 +45,11 @@ pub(crate) struct Glue {
 }
 
 impl Glue {
-    pub fn new(callables: &[Callable]) -> Self {
+    pub fn new(callables: &[Callable], extent: Extent) -> Self {
         let mut glue = Self::default();
         glue.push(HEAD, None);
         for (index, callable) in callables.iter().enumerate() {
-            glue.push_function(index, callable);
+            glue.push_function(index, callable, extent);
         }
         let names: String = (0..callables.len()).map(|index| entry_name(index) + ", ").collect();
         glue.push("#[unsafe(no_mangle)]", None);
@@ -62,22 +63,45 @@ impl Glue {
         self.places.get(line.checked_sub(1)?)?.clone()
     }
 
-    fn push_function(&mut self, index: usize, callable: &Callable) {
+    fn push_function(&mut self, index: usize, callable: &Callable, extent: Extent) {
         let (name, result) = (Some(&callable.name_place), Some(&callable.result_place));
         let signature = "(context: *mut abi::Context) -> abi::Status";
         self.push(&format!("unsafe extern \"C\" fn {}{signature} {{", entry_name(index)), name);
         // The tenant's function is called outside `unsafe`, so it cannot be one that needs it.
-        self.push("let start = |db, args: &mut tenon_sdk::Args| Ok(", name);
+        self.push("let start = |db, args: &mut tenon_sdk::Args| Ok({", name);
+        match extent {
+            Extent::Plain => {
+                self.push_call(callable, |_, name| format!("shim::Param::take(args, {name:?})?"))
+            }
+            Extent::Typed => {
+                self.push("use tenon_sdk::typed::*;", None);
+                (0..callable.parameters.len())
+                    .for_each(|at| self.push(&format!("let p{at} = Probe::new();"), None));
+                self.push("if false { let _ =", None);
+                self.push_call(callable, |at, _| format!("p{at}.any()"));
+                self.push("; } let call =", None);
+                self.push_call(callable, |at, name| {
+                    format!("(&&p{at}).decoder().take(args, {name:?})?")
+                });
+                self.push("; (&&&Probe::of_output(&call)).encoder().wrap(db, call)", result);
+            }
+        }
+        self.push("});", name);
+        self.push("unsafe { shim::run(context, start) } }", result);
+    }
+
+    /// `argument` is given each parameter's position and name.
+    fn push_call(&mut self, callable: &Callable, argument: impl Fn(usize, &str) -> String) {
+        let name = Some(&callable.name_place);
         self.push(&format!("extension::r#{}(", callable.function.name), name);
         self.push(
             "core::convert::identity::<&'static tenon_sdk::Db>(db),",
             Some(&callable.db_place),
         );
-        for (parameter, place) in &callable.parameters {
-            self.push(&format!("shim::Param::take(args, {parameter:?})?,"), Some(place));
+        for (at, (parameter, place)) in callable.parameters.iter().enumerate() {
+            self.push(&(argument(at, parameter) + ","), Some(place));
         }
-        self.push("));", name);
-        self.push("unsafe { shim::run(context, start) } }", result);
+        self.push(")", name);
     }
 
     fn push(&mut self, lines: &str, place: Option<&Range<usize>>) {

@@ -3,7 +3,7 @@
 //! ```text
 //! kit-HASH/
 //!   lib/rustlib/HOST/lib/   a sysroot of links to `core`, `alloc` and `compiler_builtins`; no `std`
-//!   sdk/                    the real SDK, which only the glue may name
+//!   sdk/                    the real SDK, which only the glue may name, and the crates that it needs
 //!   facades/                the crates that an extension may name
 //!   ready                   written last, once the canaries have been refused
 //! ```
@@ -18,22 +18,17 @@ use std::process::Command;
 use sha2::{Digest, Sha256};
 
 use crate::error::{missing, missing_and_logged};
-use crate::offer::{OFFERS, Offer, STD};
+use crate::offer::{Extent, OFFERS, Offer, STD};
 use crate::process::Budget;
 use crate::toolchain::Toolchain;
-use crate::{Error, cache, canary, confine};
+use crate::{Error, cache, canary, confine, offered};
 
 const SYSROOT_CRATES: [&str; 4] =
     ["core", "alloc", "compiler_builtins", "rustc_std_workspace_core"];
 
 /// The flags of every crate in a dylib.
-const FLAGS: [&str; 5] = [
-    "--edition=2024",
-    "-Copt-level=3",
-    "-Cpanic=abort",
-    "-Coverflow-checks=on",
-    "-Ccodegen-units=1",
-];
+const FLAGS: [&str; 4] =
+    ["-Copt-level=3", "-Cpanic=abort", "-Coverflow-checks=on", "-Ccodegen-units=1"];
 
 /// The flags of a library. It holds only bitcode: machine code is made once, when all is linked.
 pub(crate) const LIBRARY_FLAGS: [&str; 2] = ["--crate-type=rlib", "-Clinker-plugin-lto"];
@@ -43,14 +38,15 @@ pub(crate) const LIBRARY_FLAGS: [&str; 2] = ["--crate-type=rlib", "-Clinker-plug
 pub(crate) struct Kit {
     pub toolchain: Toolchain,
     pub cache_dir: PathBuf,
-    dir: PathBuf,
+    pub dir: PathBuf,
+    pub extent: Extent,
     /// The toolchain's own files that the sysroot links to.
     libraries: Vec<PathBuf>,
 }
 
 impl Kit {
     /// Finds the toolchain, and builds its kit unless another thread or process has.
-    pub fn open(cache_dir: &Path) -> Result<Self, Error> {
+    pub fn open(cache_dir: &Path, extent: Extent) -> Result<Self, Error> {
         canary::try_gate()?;
         let toolchain = Toolchain::find()?;
         let libraries = libraries(&toolchain)?;
@@ -58,8 +54,8 @@ impl Kit {
         let cache_dir = cache_dir.canonicalize()?;
         cache::sweep(&cache_dir)?;
         try_confinement(&toolchain, &cache_dir)?;
-        let dir = cache_dir.join(format!("kit-{}", fingerprint(&toolchain)));
-        let kit = Self { toolchain, cache_dir, dir, libraries };
+        let dir = cache_dir.join(format!("kit-{}", fingerprint(&toolchain, extent)));
+        let kit = Self { toolchain, cache_dir, dir, extent, libraries };
 
         let lock = File::create(kit.dir.with_extension("lock"))?;
         lock.lock()?;
@@ -80,9 +76,13 @@ impl Kit {
 
     /// A `rustc` that works in `folder`, and can name no crate but those of our sysroot.
     pub fn rustc(&self, folder: &Path) -> Command {
+        self.rustc_for(folder, "2024")
+    }
+
+    pub fn rustc_for(&self, folder: &Path, edition: &str) -> Command {
         let mut rustc = self.toolchain.command(folder);
         confine::allow_reading(&mut rustc, [&self.dir]);
-        rustc.args(FLAGS).arg("--sysroot").arg(&self.dir);
+        rustc.args(FLAGS).args(["--edition", edition]).arg("--sysroot").arg(&self.dir);
         rustc.arg(joined("--remap-path-prefix=", folder, "="));
         for crates in ["sdk", "facades"] {
             rustc.arg(joined("-Ldependency=", &self.dir.join(crates), ""));
@@ -97,7 +97,10 @@ impl Kit {
 
     /// The flags that let a crate name the facades.
     pub fn facade_flags(&self) -> impl Iterator<Item = OsString> {
-        facades().map(|it| joined(&format!("--extern={}=", it.name), &self.facade(it), ""))
+        let real = self.extent.crates().iter().map(|name| offered::flag(self, name));
+        facades()
+            .map(|it| joined(&format!("--extern={}=", it.name), &self.facade(it), ""))
+            .chain(real)
     }
 
     /// Takes this machine's paths out of what `rustc` printed as JSON.
@@ -134,12 +137,22 @@ impl Kit {
         }
         let mut rustc = self.rustc(scratch.path());
         rustc.args(["--crate-name=tenon_sdk", &format!("tenon_sdk/{}", tenon_sdk::SOURCE[0].0)]);
+        if self.extent == Extent::Typed {
+            tracing::info!("building serde and zerocopy for extensions, once for this toolchain");
+            offered::build_all(self)?;
+            rustc.args(["--cfg=feature=\"serde\"", "--cfg=feature=\"zerocopy\""]);
+            rustc.args(
+                ["postcard", "serde", "serde_json", "zerocopy"]
+                    .map(|name| offered::flag(self, name)),
+            );
+        }
+        rustc.args(LIBRARY_FLAGS);
         compile(rustc, scratch.path(), &self.sdk())?;
         for offer in facades() {
             let file = format!("{}.rs", offer.name);
-            fs::write(scratch.path().join(&file), offer.facade())?;
+            fs::write(scratch.path().join(&file), offer.facade(self.extent))?;
             let mut rustc = self.rustc(scratch.path());
-            rustc.args([&file, "-Cmetadata=facade"]).arg(self.sdk_flag());
+            rustc.args([&file, "-Cmetadata=facade"]).args(LIBRARY_FLAGS).arg(self.sdk_flag());
             compile(rustc, scratch.path(), &self.facade(offer))?;
         }
         Ok(())
@@ -147,9 +160,9 @@ impl Kit {
 }
 
 /// Builds a library of the kit. A build cannot write there, so it is moved in afterwards.
-fn compile(mut rustc: Command, scratch: &Path, library: &Path) -> Result<(), Error> {
+pub(crate) fn compile(mut rustc: Command, scratch: &Path, library: &Path) -> Result<(), Error> {
     let name = library.file_name().unwrap_or_default();
-    rustc.args(LIBRARY_FLAGS).args(["--cap-lints=allow", "-o"]).arg(name);
+    rustc.args(["--cap-lints=allow", "-o"]).arg(name);
     let finished = Budget::starting_now().run(rustc)?;
     if !finished.succeeded {
         return Err(unfit(&finished.output));
@@ -222,15 +235,24 @@ fn libraries(toolchain: &Toolchain) -> Result<Vec<PathBuf>, Error> {
 }
 
 /// A hash of all that a kit is made from and was tested with.
-fn fingerprint(toolchain: &Toolchain) -> String {
-    let facades: Vec<_> = facades().map(Offer::facade).collect();
+fn fingerprint(toolchain: &Toolchain, extent: Extent) -> String {
+    let facades: Vec<_> = facades().map(|offer| offer.facade(extent)).collect();
+    let crates: Vec<_> = offered::CRATES.iter().map(|it| (it.name, it.version)).collect();
     let (version, sysroot) = (&toolchain.version, &toolchain.sysroot);
-    let inputs =
-        (version, sysroot, tenon_sdk::SOURCE, facades, FLAGS, LIBRARY_FLAGS, canary::CANARIES);
+    let inputs = (
+        version,
+        sysroot,
+        tenon_sdk::SOURCE,
+        crates,
+        facades,
+        FLAGS,
+        LIBRARY_FLAGS,
+        canary::CANARIES,
+    );
     hex::encode(&Sha256::digest(format!("{inputs:?}"))[..16])
 }
 
-fn joined(before: &str, path: &Path, after: &str) -> OsString {
+pub(crate) fn joined(before: &str, path: &Path, after: &str) -> OsString {
     [before.as_ref(), path.as_os_str(), after.as_ref()].into_iter().collect()
 }
 

@@ -32,6 +32,7 @@ mod kit;
 mod link;
 mod messages;
 mod offer;
+mod offered;
 mod priority;
 mod process;
 mod source;
@@ -49,6 +50,7 @@ pub use crate::error::Error;
 #[doc(hidden)]
 pub use crate::gate::gate_only;
 use crate::kit::Kit;
+use crate::offer::Extent;
 use crate::source::Source;
 
 /// The longest source that an extension may have.
@@ -58,7 +60,8 @@ pub const SOURCE_LIMIT_BYTES: usize = 1 << 20;
 #[derive(Debug)]
 pub struct Compiler {
     cache_dir: PathBuf,
-    kit: Mutex<Option<Arc<Kit>>>,
+    /// One for each [`Extent`].
+    kits: [Mutex<Option<Arc<Kit>>>; 2],
 }
 
 /// A built extension.
@@ -90,7 +93,10 @@ impl Compiler {
     /// to it. Processes of one user may share it.
     pub fn new(cache_dir: impl Into<PathBuf>) -> Self {
         let cache_dir = cache_dir.into();
-        Self { cache_dir: path::absolute(&cache_dir).unwrap_or(cache_dir), kit: Mutex::new(None) }
+        Self {
+            cache_dir: path::absolute(&cache_dir).unwrap_or(cache_dir),
+            kits: Default::default(),
+        }
     }
 
     /// Finds the toolchain and builds the SDK with it, unless the cache holds that already.
@@ -98,23 +104,28 @@ impl Compiler {
     /// [`build`](Self::build) does this itself; calling it early makes the first build quick. A
     /// failure is not remembered, and a toolchain that has been replaced is found anew.
     pub fn prepare(&self) -> Result<(), Error> {
-        priority::in_background(|| self.kit().map(drop))
+        priority::in_background(|| self.kit(Extent::Plain).map(drop))
     }
 
     /// Builds one Rust file. The last part of `file_name` names it in diagnostics and panics.
     pub fn build(&self, file_name: &str, source: &str) -> Result<Artifact, Error> {
         priority::in_background(|| {
             let admitted = gate::check(Source::new(file_name, source)?)?;
-            let kit = self.kit()?;
+            let plain = self.kit(Extent::Plain)?;
+            let kit = if admitted.outline.extent == Extent::Plain {
+                plain
+            } else {
+                self.kit(Extent::Typed)?
+            };
             Build::new(&kit)?.run(admitted)
         })
     }
 
-    fn kit(&self) -> Result<Arc<Kit>, Error> {
-        let mut known = self.kit.lock();
+    fn kit(&self, extent: Extent) -> Result<Arc<Kit>, Error> {
+        let mut known = self.kits[extent as usize].lock();
         match known.as_ref().filter(|kit| kit.is_intact()) {
             Some(kit) => Ok(Arc::clone(kit)),
-            None => Ok(Arc::clone(known.insert(Arc::new(Kit::open(&self.cache_dir)?)))),
+            None => Ok(Arc::clone(known.insert(Arc::new(Kit::open(&self.cache_dir, extent)?)))),
         }
     }
 }

@@ -13,6 +13,46 @@ pub(crate) struct Offer {
     partial: &'static [(&'static str, &'static str)],
 }
 
+/// How much of the offer a kit holds. The whole takes half a minute to build, so that waits for the
+/// first file that needs it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Extent {
+    #[default]
+    Plain,
+    /// With serde, zerocopy and what the SDK builds on them.
+    Typed,
+}
+
+/// What the SDK has only then.
+const TYPED_SDK: &str = "AsKey Key OrderedMap Prefix Scan View decode encode";
+
+/// A file needs [`Extent::Typed`] if it has one of these words, or imports from [`TYPED_SDK`].
+const TYPED_WORDS: &str = "Deserialize FromBytes IntoBytes OrderedMap Serialize load save \
+    save_until serde view view_mut zerocopy";
+
+/// The crates that have no facade, since their derives name what is hidden in them. In its place
+/// the gate lets a file name them only in a path to one of these items.
+pub(crate) const DIRECT: [(&str, &str); 2] = [
+    ("serde", "Deserialize Serialize de::DeserializeOwned"),
+    ("zerocopy", "FromBytes FromZeros Immutable IntoBytes KnownLayout Unaligned"),
+];
+
+impl Extent {
+    /// What a file needs for having `word` in it.
+    pub fn is_needed_for(word: &str) -> bool {
+        TYPED_WORDS.split_whitespace().any(|it| it == word)
+    }
+
+    pub fn is_needed_to_import(item: &str) -> bool {
+        TYPED_SDK.split(' ').any(|it| it == item)
+    }
+
+    /// Those of [`DIRECT`] that it has.
+    pub fn crates(self) -> &'static [&'static str] {
+        if self == Self::Typed { &["serde", "zerocopy"] } else { &[] }
+    }
+}
+
 /// The macros that need no import. Those that read files or the environment are left out.
 const MACROS: &str = "assert assert_eq assert_ne cfg column compile_error concat debug_assert \
     debug_assert_eq debug_assert_ne file format_args line matches module_path panic stringify \
@@ -67,7 +107,7 @@ pub(crate) const OFFERS: [Offer; 3] = [
     },
     Offer {
         name: "tenon_sdk",
-        whole: &["prelude Args Db Error ReadBuf Reply Result Table WriteBuf"],
+        whole: &["prelude Args Db Error ReadBuf Reply Result Table WriteBuf", TYPED_SDK],
         partial: &[],
     },
 ];
@@ -102,10 +142,11 @@ impl Offer {
     }
 
     /// The source of this crate's facade.
-    pub fn facade(&self) -> String {
+    pub fn facade(&self, extent: Extent) -> String {
         let is_root = matches!(self.name, "core" | "std");
         let real = if is_root { "core" } else { self.name };
-        let names = self.whole_names().collect::<Vec<_>>().join(", ");
+        let is_there = |name: &&str| extent == Extent::Typed || !Extent::is_needed_to_import(name);
+        let names = self.whole_names().filter(is_there).collect::<Vec<_>>().join(", ");
         let mut text = format!("#![no_std]\nextern crate alloc;\npub use {real}::{{{names}}};\n");
         for (module, items) in self.partial {
             let items = items.replace(' ', ", ");

@@ -15,7 +15,7 @@
 use core::ptr;
 
 /// Changes with any layout or meaning in this file. The host loads only its own version.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 /// The name under which a dylib exports its [`Manifest`].
 pub const MANIFEST_SYMBOL: &str = "tenon_extension";
@@ -81,6 +81,8 @@ pub struct Context {
     pub fuel: isize,
     pub output: Buffer,
     pub heap: Heap,
+    /// Whether the caller has the type of the result, and so takes postcard in place of JSON.
+    pub is_caller_typed: bool,
 }
 
 /// Borrowed bytes.
@@ -162,6 +164,10 @@ pub struct Host {
     ),
     pub delete: unsafe extern "C" fn(*mut Context, table: u32, key: Slice),
     pub now_ms: unsafe extern "C" fn(*mut Context) -> u64,
+    /// What `now_ms` was when the call first waited, or is now if it has not.
+    pub started_ms: unsafe extern "C" fn(*mut Context) -> u64,
+    /// Gives the attempt up, until what it has read changes or the time is `until_ms`.
+    pub wait: unsafe extern "C" fn(*mut Context, until_ms: u64) -> !,
     pub random: unsafe extern "C" fn(*mut Context) -> u64,
     pub log: unsafe extern "C" fn(*mut Context, text: Slice),
     /// Tops up [`Context::fuel`], and returns whether the time slice is spent.

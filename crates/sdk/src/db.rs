@@ -126,6 +126,18 @@ impl Db {
         self.write(table, key.as_ref(), value.as_ref(), NEVER);
     }
 
+    /// Stores a value that is absent from `unix_ms` on.
+    #[inline]
+    pub fn set_until(
+        &self,
+        table: Table,
+        key: impl AsRef<[u8]>,
+        value: impl AsRef<[u8]>,
+        unix_ms: u64,
+    ) {
+        self.write(table, key.as_ref(), value.as_ref(), unix_ms);
+    }
+
     /// Removes a record, if there is one.
     pub fn delete(&self, table: Table, key: impl AsRef<[u8]>) {
         let key = Slice::new(key.as_ref());
@@ -137,6 +149,25 @@ impl Db {
     pub fn now_ms(&self) -> u64 {
         // SAFETY: the context is the running call's.
         unsafe { (self.host().now_ms)(self.0.get()) }
+    }
+
+    /// Gives up the call's writes, and runs the function again from its start once any record that
+    /// it has read, or found absent, is written or expires. Meanwhile the call holds no worker.
+    pub fn wait(&self) -> ! {
+        self.wait_until(NEVER)
+    }
+
+    /// The same, but at `unix_ms` at the latest.
+    pub fn wait_until(&self, unix_ms: u64) -> ! {
+        // SAFETY: the context is the running call's.
+        unsafe { (self.host().wait)(self.0.get(), unix_ms) }
+    }
+
+    /// When the call was first run. It differs from [`now_ms`](Self::now_ms) only after a wait, so a
+    /// timeout counts from here.
+    pub fn started_ms(&self) -> u64 {
+        // SAFETY: the context is the running call's.
+        unsafe { (self.host().started_ms)(self.0.get()) }
     }
 
     /// A random number, fit for secrets.
@@ -156,6 +187,12 @@ impl Db {
     #[inline]
     pub async fn yield_now(&self) {
         self.burn(YIELD_FUEL).await;
+    }
+
+    #[cfg(feature = "serde")]
+    pub(crate) fn is_caller_typed(&self) -> bool {
+        // SAFETY: the context is the running call's.
+        unsafe { (*self.0.get()).is_caller_typed }
     }
 
     #[inline]

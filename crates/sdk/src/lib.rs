@@ -19,6 +19,7 @@
 //! | --- | --- |
 //! | parameters | `&[u8]`, `&str`, `Vec<u8>`, `String`, `bool`, integers, floats, a last [`Args`] |
 //! | results | `()`, `bool`, integers but `u8`, floats, `String`, `&str`, `Vec<u8>`, `&[u8]`, [`ReadBuf`], [`Reply`], and `Option`, `Vec`, tuples and [`Result`] of these |
+//! | either | any other type with serde's derives: postcard for a Rust client, and JSON for the rest |
 #![no_std]
 
 extern crate alloc;
@@ -26,13 +27,29 @@ extern crate alloc;
 #[doc(hidden)]
 pub mod abi;
 mod buffers;
+#[cfg(feature = "serde")]
+#[doc(hidden)]
+pub mod codec;
 mod db;
 mod error;
 mod heap;
+#[cfg(feature = "serde")]
+mod key;
+#[cfg(feature = "serde")]
+mod map;
+#[cfg(feature = "serde")]
+mod node;
 mod output;
 mod param;
 #[doc(hidden)]
 pub mod shim;
+#[cfg(feature = "serde")]
+mod tree;
+#[cfg(feature = "serde")]
+#[doc(hidden)]
+pub mod typed;
+#[cfg(feature = "zerocopy")]
+mod view;
 #[doc(hidden)]
 pub mod wire;
 
@@ -40,6 +57,15 @@ pub use buffers::{ReadBuf, Reply, WriteBuf};
 pub use db::{Db, Table};
 pub use error::{Error, Result};
 pub use param::Args;
+#[cfg(feature = "zerocopy")]
+pub use view::View;
+#[cfg(feature = "serde")]
+#[doc(inline)]
+pub use {
+    codec::{decode, encode},
+    key::{AsKey, Key, Prefix},
+    map::{OrderedMap, Scan},
+};
 
 /// Everything that an extension usually needs: `use tenon_sdk::prelude::*;`.
 pub mod prelude {
@@ -49,6 +75,16 @@ pub mod prelude {
     pub use alloc::string::{String, ToString};
     pub use alloc::vec::Vec;
     pub use alloc::{format, vec};
+
+    #[cfg(feature = "serde")]
+    pub use serde::{Deserialize, Serialize};
+    #[cfg(feature = "zerocopy")]
+    pub use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
+
+    #[cfg(feature = "serde")]
+    pub use crate::OrderedMap;
+    #[cfg(feature = "zerocopy")]
+    pub use crate::View;
 
     pub use crate::{Args, Db, Error, ReadBuf, Reply, Result, Table, WriteBuf};
 }
@@ -67,4 +103,11 @@ pub const SOURCE: &[(&str, &str)] = &[
     ("param.rs", include_str!("param.rs")),
     ("shim.rs", include_str!("shim.rs")),
     ("wire.rs", include_str!("wire.rs")),
+    ("codec.rs", include_str!("codec.rs")),
+    ("key.rs", include_str!("key.rs")),
+    ("map.rs", include_str!("map.rs")),
+    ("node.rs", include_str!("node.rs")),
+    ("tree.rs", include_str!("tree.rs")),
+    ("typed.rs", include_str!("typed.rs")),
+    ("view.rs", include_str!("view.rs")),
 ];

@@ -11,7 +11,7 @@ use crate::{Error, ReadBuf, Reply, Result};
     message = "a function cannot return `{Self}`",
     label = "not a result type",
     note = "use `()`, `bool`, an integer but `u8`, a float, `String`, `Vec<u8>`, `ReadBuf`, \
-            `Reply`, or an `Option`, `Vec`, tuple or `Result` of these"
+            `Reply`, or an `Option`, `Vec`, tuple or `Result` of these, or derive `Serialize`"
 )]
 pub trait Output {
     /// Writes one value. An error at any depth fails the whole call.

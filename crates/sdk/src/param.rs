@@ -50,7 +50,7 @@ impl IntoIterator for &Args {
 #[diagnostic::on_unimplemented(
     message = "a function cannot take `{Self}` as a parameter",
     label = "not a parameter type",
-    note = "use `&[u8]`, `&str`, `Vec<u8>`, `String`, `bool`, an integer, a float or a last `Args`"
+    note = "use `&[u8]`, `&str`, `Vec<u8>`, `String`, `bool`, an integer, a float or a last `Args`, or derive `Deserialize`"
 )]
 pub trait Param: Sized {
     /// Takes the parameter called `name` off the front of `args`.

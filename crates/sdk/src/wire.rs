@@ -29,6 +29,8 @@ pub mod tag {
     pub const TEXT: u8 = 9;
     /// A `u32` count and that many values.
     pub const LIST: u8 = 10;
+    /// A `u32` length and that many bytes of JSON.
+    pub const JSON: u8 = 11;
 }
 
 /// Where encoded values go. Sizes are bounded far below 4 GiB by whoever owns the sink.

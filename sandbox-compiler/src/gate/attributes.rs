@@ -13,9 +13,14 @@ const INERT: &str = "allow cfg clippy cold default deny deprecated diagnostic do
     warn";
 
 /// The code that these write is trusted: the check of the MIR passes over it.
-const DERIVES: &str = "Clone Copy Debug Default Eq Hash Ord PartialEq PartialOrd";
+const DERIVES: &str = "Clone Copy Debug Default Deserialize Eq FromBytes Hash Immutable IntoBytes \
+    KnownLayout Ord PartialEq PartialOrd Serialize Unaligned";
 
-const REPRS: &str = "C Rust transparent i8 i16 i32 i64 i128 isize u8 u16 u32 u64 u128 usize";
+const REPRS: &str = "C Rust packed transparent i8 i16 i32 i64 i128 isize u8 u16 u32 u64 u128 usize";
+
+/// Those of serde's settings that hold no code, and mean the same in postcard and in JSON.
+const SERDE: &str =
+    "alias borrow default deny_unknown_fields rename rename_all rename_all_fields skip transparent";
 
 /// Checks what stands between an attribute's brackets, and notes its derives in `outline`.
 pub(super) fn check(
@@ -36,8 +41,20 @@ pub(super) fn check(
             Ok(())
         }),
         ("repr", Some(list)) => list.iter().try_for_each(|hint| {
-            let help = || "remove it; `C`, `transparent` and the integer types are allowed".into();
+            let help = || {
+                "remove it; `C`, `packed`, `transparent` and the integer types are allowed".into()
+            };
             require(&hint[0], REPRS, "the representation", help)
+        }),
+        ("serde", Some(list)) => list.iter().try_for_each(|setting| {
+            let help = || {
+                format!(
+                    "postcard needs every field in order, and a string may hold no code; use {}",
+                    SERDE.replace(' ', ", ")
+                )
+            };
+            require(&setting[0], SERDE, "the serde setting", help)?;
+            check_serde_code(setting)
         }),
         // That keyword has a refusal of its own.
         ("unsafe", _) => Ok(()),
@@ -45,6 +62,25 @@ pub(super) fn check(
             "remove it; lints, `cfg`, `derive`, `inline`, `repr` and the like are allowed".into()
         }),
     }
+}
+
+/// Two of those settings take a string that becomes code.
+fn check_serde_code(setting: &[TokenTree]) -> Result<(), Diagnostic> {
+    let (name, Some(last)) = (name_of(&setting[0]), setting[1..].last()) else { return Ok(()) };
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || c == '_';
+    let text = last.to_string();
+    let text = text.strip_prefix('"').and_then(|it| it.strip_suffix('"'));
+    let is_allowed = match name.as_str() {
+        "default" => text.is_some_and(|text| text.chars().all(is_plain) && !text.starts_with('_')),
+        "borrow" => false,
+        _ => true,
+    };
+    if is_allowed {
+        return Ok(());
+    }
+    let title = format!("serde's `{name}` cannot take this value in an extension");
+    Err(Diagnostic::at(last.span().byte_range(), title)
+        .help("leave the value out; `default` may also name a function in this module"))
 }
 
 /// Refuses `word`, which names `what`, unless it is `listed`.

@@ -7,8 +7,12 @@ use std::ops::Range;
 use proc_macro2::{Ident, Span};
 use syn::ext::IdentExt;
 
+use crate::offer::Extent;
+
 #[derive(Default)]
 pub(crate) struct Outline {
+    /// The kit that the file needs.
+    pub extent: Extent,
     items: Vec<Entry>,
     /// The item that is being walked.
     current: Option<usize>,

@@ -1,11 +1,12 @@
 //! Holds the paths that start at a crate to what is on offer, and says what to write instead.
 
-use proc_macro2::{Delimiter, Span, TokenTree};
+use proc_macro2::{Delimiter, Ident, Span, TokenTree};
 use syn::ext::IdentExt;
 
+use super::Outline;
 use super::tokens::{group, is_punct, is_word, split_list};
 use crate::diagnostic::{Diagnostic, SHOWN_LIMIT};
-use crate::offer::{OFFERS, Offer};
+use crate::offer::{DIRECT, Extent, OFFERS, Offer};
 
 /// As many segments after the crate's name as any rule or advice reads.
 const SEGMENTS_READ: usize = 2;
@@ -14,9 +15,20 @@ const SEGMENTS_READ: usize = 2;
 const NAME_LIMIT_CHARS: usize = 64;
 
 /// Checks the path or the tree of imports that starts at `rest[0]`, if one does.
-pub(super) fn check(before: &[TokenTree], rest: &[TokenTree], errors: &mut Vec<Diagnostic>) {
+pub(super) fn check(
+    before: &[TokenTree],
+    rest: &[TokenTree],
+    outline: &mut Outline,
+    errors: &mut Vec<Diagnostic>,
+) {
     let [TokenTree::Ident(root), after @ ..] = rest else { return };
     let root_name = root.unraw().to_string();
+    if Extent::is_needed_for(&root_name) {
+        outline.extent = Extent::Typed;
+    }
+    if let Some((_, items)) = DIRECT.iter().find(|(name, _)| *name == root_name) {
+        return errors.extend(check_direct(root, items, after));
+    }
     let offer = Offer::named(&root_name);
     if (offer.is_none() && root_name != "std") || continues_path(before) {
         return;
@@ -26,6 +38,13 @@ pub(super) fn check(before: &[TokenTree], rest: &[TokenTree], errors: &mut Vec<D
         Some(tree) => collect(tree, Vec::new(), root.span(), &mut leaves),
         None if is_word(before.last(), "use") => leaves.push((Vec::new(), root.span())),
         None => {}
+    }
+    if root_name == "tenon_sdk"
+        && leaves
+            .iter()
+            .any(|(path, _)| path.first().is_some_and(|it| Extent::is_needed_to_import(it)))
+    {
+        outline.extent = Extent::Typed;
     }
     let refusals = leaves.into_iter().filter_map(|(path, last)| {
         let shown = [std::slice::from_ref(&root_name), &path].concat().join("::");
@@ -39,6 +58,30 @@ pub(super) fn check(before: &[TokenTree], rest: &[TokenTree], errors: &mut Vec<D
         Some(Diagnostic::at(last.byte_range(), title).help(help))
     });
     errors.extend(refusals.take(SHOWN_LIMIT + 1));
+}
+
+/// The name of a crate with no facade must lead straight to `items`, wherever it stands, so that no
+/// glob or rename reaches the rest. `serde(...)` is its attribute, and no crate can be called.
+fn check_direct(root: &Ident, items: &str, after: &[TokenTree]) -> Option<Diagnostic> {
+    if root == "serde" && group(after.first(), Delimiter::Parenthesis).is_some() {
+        return None;
+    }
+    let mut leaves = Vec::new();
+    collect(after_separator(after).unwrap_or_default(), Vec::new(), root.span(), &mut leaves);
+    let is_listed = |path: &[String]| {
+        items
+            .split(' ')
+            .any(|it| path.first().is_some_and(|first| it == first) || it == path.join("::"))
+    };
+    let (_, last) = leaves.iter().find(|(path, _)| !is_listed(path))?;
+    let help = format!("import each by name, or from the prelude: {}", items.replace(' ', ", "));
+    Some(
+        Diagnostic::at(
+            last.byte_range(),
+            format!("an extension can use only a part of `{}`", root.unraw()),
+        )
+        .help(help),
+    )
 }
 
 /// Whether the next word is a later segment, as in `Db::alloc` and unlike in `use ::alloc`.

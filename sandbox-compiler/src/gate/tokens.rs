@@ -21,7 +21,7 @@ fn scan(tokens: TokenStream, outline: &mut Outline, errors: &mut Vec<Diagnostic>
             _ if errors.len() > SHOWN_LIMIT => return,
             TokenTree::Ident(word) => {
                 errors.extend(check_word(before, word, &rest[1..]));
-                paths::check(before, rest, errors);
+                paths::check(before, rest, outline, errors);
             }
             TokenTree::Group(group) => {
                 if is_attribute(before, group) {
