@@ -16,7 +16,7 @@ pub(super) fn check(item: &Item) -> Verdict<'_> {
                 "a trait cannot have a lifetime parameter",
                 "put the lifetime on the methods that need it",
             ),
-            None => Ok(()),
+            None => super::types::check_trait_name(&declared.ident),
         },
         // The rules on tokens have let only `extern crate alloc` by.
         Item::Const(_)

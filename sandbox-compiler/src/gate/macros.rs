@@ -60,7 +60,7 @@ pub(super) fn arguments(call: &Macro, depth: usize) -> Verdict<'_, Vec<Argument>
 pub(super) fn check_rename(import: &UseRename) -> Verdict<'_> {
     let name = import.rename.unraw().to_string();
     if grammar_of(&name).is_none() {
-        return Ok(());
+        return super::types::check_trait_name(&import.rename);
     }
     let title = format!("an import cannot take the name of the macro `{name}!`");
     refuse(&import.rename, title, "choose another name")

@@ -53,7 +53,10 @@ fn depth(tokens: TokenStream, brackets: usize, seen: &mut usize) -> Result<usize
         deepest = deepest.max(run.len + run.inner_depth);
         if deepest > DEPTH_LIMIT_TOKENS {
             let title = format!("this statement is longer than {DEPTH_LIMIT_TOKENS} tokens");
-            return refuse(title, "split it up");
+            return refuse(
+                title,
+                "split it up; in a list, put brackets around items that hold `<` or `|`",
+            );
         }
         previous = Some(token);
     }
@@ -67,6 +70,7 @@ struct Run {
     /// With `seen_bar`, whether a comma may lie in generic arguments or a closure's parameters.
     open_angles: usize,
     seen_bar: bool,
+    was_operator: bool,
 }
 
 impl Run {
@@ -86,7 +90,11 @@ impl Run {
                 '>' if is_joined_to('=') => true,
                 other => {
                     let closes = other == '>' && self.open_angles > 0 && !is_joined_to('-');
-                    self.open_angles += usize::from(other == '<');
+                    // No generic arguments or parameters follow a literal.
+                    let is_operator = matches!(previous, Some(TokenTree::Literal(_)))
+                        || (self.was_operator && is_joined_to(other));
+                    self.was_operator = is_operator;
+                    self.open_angles += usize::from(other == '<' && !is_operator);
                     self.open_angles -= usize::from(closes);
                     self.seen_bar |= other == '|';
                     false

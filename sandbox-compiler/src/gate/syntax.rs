@@ -138,6 +138,7 @@ impl Visit<'_> for Walk<'_> {
 
     fn visit_item_impl(&mut self, item: &syn::ItemImpl) {
         self.outline.enter_impl(item.impl_token.span);
+        self.scope.is_projected = types::projected_by(item);
         visit::visit_item_impl(self, item);
         self.outline.leave();
     }

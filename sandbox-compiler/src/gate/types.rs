@@ -19,13 +19,27 @@ pub(super) const DYN: &str = "an extension cannot use `dyn`";
 pub(super) const INSTEAD_OF_FUNCTION_POINTER: &str =
     "take an `impl Fn(...)`, or `match` on an enum and call each function by name";
 pub(super) const INSTEAD_OF_RAW_POINTER: &str = "use a reference, or an index into a slice";
-pub(super) const INSTEAD_OF_DYN: &str = "use an enum, or a generic parameter";
+pub(super) const INSTEAD_OF_DYN: &str = "use an enum, or a generic parameter; for errors, use the prelude's `Result<T>`, and show a cause in `Display`, not in `source`";
+
+/// The associated types of the traits on offer. A tenant's traits have none.
+const ASSOCIATED: [&str; 8] =
+    ["Err", "Error", "IntoFuture", "IntoIter", "Item", "Output", "Owned", "Target"];
+
+/// The traits that use a supertrait's associated type. Only a tenant's own type can be given one,
+/// and so has the supertrait from an `impl` in the file.
+const HEIRS: [(&str, &str); 4] = [
+    ("DerefMut", "Target"),
+    ("DoubleEndedIterator", "Item"),
+    ("ExactSizeIterator", "Item"),
+    ("IndexMut", "Output"),
+];
 
 /// What surrounds a type.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Scope {
-    /// `Self::Item` then stands for a type that an `impl` spells out.
     pub in_impl_item: bool,
+    /// For each of [`ASSOCIATED`], whether `Self::` that may be a type which no `impl` spells out.
+    pub is_projected: [bool; ASSOCIATED.len()],
     /// A type parameter is in scope, named or as `impl Trait`.
     pub is_generic: bool,
 }
@@ -57,13 +71,42 @@ pub(super) fn check_value_path<'a>(
     if is_projected { projection(value) } else { Ok(()) }
 }
 
+/// In `impl<I: Iterator> Mine for I`, `Self::Item` is `I::Item`.
+pub(super) fn projected_by(item: &syn::ItemImpl) -> [bool; ASSOCIATED.len()] {
+    let implemented = item.trait_.as_ref().and_then(|(path, _)| path.segments.last());
+    ASSOCIATED.map(|name| {
+        let is_declared =
+            item.items.iter().any(|it| matches!(it, syn::ImplItem::Type(it) if it.ident == name));
+        let is_inherited = HEIRS
+            .iter()
+            .any(|(heir, own)| *own == name && implemented.is_some_and(|it| it.ident == heir));
+        item.generics.type_params().next().is_some() && !is_declared && !is_inherited
+    })
+}
+
+/// Keeps a trait from passing for one of [`HEIRS`].
+pub(super) fn check_trait_name(name: &Ident) -> Verdict<'_> {
+    match HEIRS.iter().find(|(heir, _)| name.unraw() == heir) {
+        Some((heir, _)) => refuse(
+            name,
+            format!("only the standard trait may be named `{heir}`"),
+            "choose another name",
+        ),
+        None => Ok(()),
+    }
+}
+
 /// Whether `path`, less its last `skipped` segments, is an associated type of an unknown type.
 fn projects(path: &Path, skipped: usize, scope: Scope, parameters: &HashSet<String>) -> bool {
     let Some(first) = path.segments.first().filter(|_| path.segments.len() > skipped + 1) else {
         return false;
     };
     match first.ident.unraw().to_string().as_str() {
-        "Self" => !scope.in_impl_item,
+        "Self" => {
+            let position =
+                ASSOCIATED.iter().position(|name| path.segments[1].ident.unraw() == name);
+            !scope.in_impl_item || position.is_some_and(|at| scope.is_projected[at])
+        }
         // `rustc` reads the Kelvin sign as a `K`. No other letter of a name becomes ASCII.
         name => parameters.contains(&name.replace('\u{212a}', "K")),
     }
@@ -148,7 +191,7 @@ fn projection(node: &dyn Spanned) -> Verdict<'_> {
     refuse(
         node,
         "an extension cannot name or bound another type's associated type",
-        "write the type itself, or give it a parameter: `I: Iterator<Item = T>, T: Ord`",
+        "write the type itself, or give it a parameter, as in `I: Iterator<Item = T>, T: Ord` or `T: FromStr<Err = E>`",
     )
 }
 
