@@ -283,6 +283,7 @@ async fn a_client_that_stops_reading_keeps_no_call_under_way() {
         &[Operation::Call {
             function: b"runaway.misbehave",
             args: tenon_protocol::List::checked(&args),
+            manner: Default::default(),
         }],
     );
     fixture.until("shop", |info| info.memory_bytes > 2 << 20).await;

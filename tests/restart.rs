@@ -112,12 +112,15 @@ fn extensions_come_back_with_their_versions_and_need_no_rustc() {
         before.push(name, "bank.rs", BANK).unwrap();
     }
     before.remove_extension("removed").unwrap();
-    before.call::<()>("bank.open", ("alice", 100)).unwrap();
     let listed = before.list_extensions().unwrap();
+    before.call::<()>("bank.open", ("alice", 100)).unwrap();
     shell.stop("KILL");
-    fs::remove_dir_all(shell.path("tenon-data/builds")).unwrap();
 
-    shell.start(shell.command("serve --listen 127.0.0.1:0").env("PATH", shell.path("nothing")));
+    shell.start(
+        shell
+            .command("serve --listen 127.0.0.1:0 --build-cache empty")
+            .env("PATH", shell.path("nothing")),
+    );
     let after = connect(&shell, &shop).unwrap();
     assert_eq!((listed.len(), listed[0].version), (1, 2));
     assert_eq!(after.list_extensions(), Ok(listed));

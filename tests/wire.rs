@@ -176,7 +176,14 @@ fn a_slow_call_does_not_hold_up_the_rest_of_its_batch() {
     let mut raw = Raw::signed_in(&server);
     raw.send(&batch(
         View::SINGLE,
-        &[Operation::Call { function: b"endless.run", args: List::default() }, GET],
+        &[
+            Operation::Call {
+                function: b"endless.run",
+                args: List::default(),
+                manner: Default::default(),
+            },
+            GET,
+        ],
     ));
     assert_eq!(raw.finish(), [(2, Ok(Value::None)), (1, Err(ErrorKind::Limit))]);
 }
@@ -232,7 +239,11 @@ fn long_calls_of_a_client_that_does_not_read_are_held_back_too() {
         }";
     other.push("long", "long.rs", source).unwrap();
     let keys: Vec<_> = (0..COUNT as u8).map(|key| [1, 0, 0, 0, key]).collect();
-    let call = |key| Operation::Call { function: b"long.run", args: List::checked(key) };
+    let call = |key| Operation::Call {
+        function: b"long.run",
+        args: List::checked(key),
+        manner: Default::default(),
+    };
     let mut stalled = Raw::signed_in(&server);
     stalled.send(&batch(View::SINGLE, &keys.iter().map(|key| call(key)).collect::<Vec<_>>()));
 

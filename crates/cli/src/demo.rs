@@ -12,7 +12,7 @@ use tenon_client::blocking::Client;
 use tenon_client::{ErrorKind, Table, Url, Value};
 use tenon_server::{Config, Server};
 
-use crate::ext::Source;
+use crate::source::Source;
 use crate::{escape, output};
 
 const BANK: &str = include_str!("../../../extensions/bank.rs");

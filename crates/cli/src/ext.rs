@@ -1,23 +1,27 @@
 //! `tenon ext`: checks, pushes and manages extensions.
 
-use std::fs::File;
-use std::io::Read;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::thread;
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, anyhow};
 use tenon_client::blocking::Client;
-use tenon_client::{ErrorKind, ExtensionInfo, LogLine};
+use tenon_client::{ErrorKind, ExtensionInfo, FunctionInfo, LogLine};
 use tenon_runtime::check_name;
-use tenon_sandbox_compiler::{Compiler, Error, SOURCE_LIMIT_BYTES, default_cache_dir};
 
-use crate::escape;
-use crate::failure::Refused;
 use crate::output::{self, Format};
+use crate::project::New;
+use crate::source::Source;
 use crate::target::Target;
+use crate::{escape, failure};
+
+/// How often a watched file is read, and a followed log is asked for.
+const LOOK_AGAIN: Duration = Duration::from_millis(100);
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    /// Make a cargo project for an extension, with a first function and its test
+    New(New),
     /// Build a file as a push would, with no server, and list its functions
     Check {
         #[command(flatten)]
@@ -27,10 +31,13 @@ pub enum Command {
     Push {
         #[command(flatten)]
         extension: Named,
+        /// Push it again whenever it is saved, until interrupted
+        #[arg(long)]
+        watch: bool,
         #[command(flatten)]
         format: Format,
     },
-    /// List the extensions and their functions
+    /// List the extensions, and what their functions' calls have come to
     List {
         #[command(flatten)]
         format: Format,
@@ -39,6 +46,19 @@ pub enum Command {
     Logs {
         /// The extension
         name: String,
+        /// Go on printing lines as they come, until interrupted; with --json, one object a line
+        #[arg(long, short)]
+        follow: bool,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Put an earlier version of an extension back; five are kept
+    Rollback {
+        /// The extension
+        name: String,
+        /// The version [default: the one before the present]
+        #[arg(long, value_name = "VERSION")]
+        to: Option<u64>,
         #[command(flatten)]
         format: Format,
     },
@@ -59,12 +79,36 @@ pub struct Named {
 }
 
 impl Named {
-    fn read(self) -> Result<(String, Source)> {
+    fn read(&self) -> Result<(String, Source)> {
         let source = Source::read(&self.file)?;
         let remedy = if self.name.is_none() { "; rename the file, or give --name" } else { "" };
-        let name = self.name.unwrap_or_else(|| source.stem());
+        let name = self.name.clone().unwrap_or_else(|| source.stem());
         check_name("an extension", &name).map_err(|refusal| anyhow!("{refusal}{remedy}"))?;
         Ok((name, source))
+    }
+
+    fn push(&self, client: &Client, format: &Format) -> Result<()> {
+        let (name, source) = self.read()?;
+        print_functions(format, &source.push(client, &name)?)
+    }
+
+    /// It reads the file by its name each time, so it follows an editor that saves by renaming.
+    fn watch(&self, client: &Client, format: &Format) -> Result<()> {
+        let read =
+            || Source::read(&self.file).map(|source| source.text).map_err(|it| it.to_string());
+        let (mut pushed, mut seen) = (None, read());
+        output::note(format_args!(
+            "watching {}; Ctrl-C stops",
+            escape::line(&self.file.to_string_lossy())
+        ));
+        loop {
+            thread::sleep(LOOK_AGAIN);
+            // Two reads that agree have not caught a save halfway.
+            if std::mem::replace(&mut seen, read()) == seen && pushed.as_ref() != Some(&seen) {
+                pushed = Some(seen.clone());
+                self.push(client, format).unwrap_or_else(|error| _ = failure::report(&error));
+            }
+        }
     }
 }
 
@@ -72,105 +116,98 @@ impl Command {
     pub fn run(self, target: &Target) -> Result<()> {
         match self {
             Self::Check { extension } => extension.read()?.1.check(),
-            Self::Push { extension, format } => {
-                let (name, source) = extension.read()?;
-                let extension = source.push(&target.tenant()?, &name)?;
-                format.table(&extension, FUNCTION_TITLES, function_rows(&extension))
+            Self::New(new) => new.run(),
+            Self::Push { extension, watch, format } => {
+                extension.read()?;
+                let client = target.tenant()?;
+                if watch {
+                    extension.watch(&client, &format)
+                } else {
+                    extension.push(&client, &format)
+                }
             }
             Self::List { format } => {
                 let extensions = target.tenant()?.list_extensions()?;
-                format.table(
-                    &extensions,
-                    FUNCTION_TITLES,
-                    extensions.iter().flat_map(function_rows),
-                )
+                let titles = ["EXTENSION", "VERSION", "FUNCTION", "CALLS", "ERRORS", "CPU", "DOC"];
+                format.table(&extensions, titles, extensions.iter().flat_map(usage_rows))
             }
-            Self::Logs { name, format } => {
+            Self::Logs { name, follow: true, format } => follow(&target.tenant()?, &name, &format),
+            Self::Logs { name, format, .. } => {
                 let lines = target.tenant()?.extension_logs(&name)?;
                 if format.json {
-                    return output::print_json(&lines);
+                    output::print_json(&lines)
+                } else {
+                    lines.iter().try_for_each(print_log_line)
                 }
-                lines.iter().try_for_each(print_log_line)
+            }
+            Self::Rollback { name, to, format } => {
+                print_functions(&format, &target.tenant()?.roll_back_extension(&name, to)?)
             }
             Self::Remove { name } => Ok(target.tenant()?.remove_extension(&name)?),
         }
     }
 }
 
-/// An extension's source, and the name that diagnostics cite.
-pub struct Source {
-    pub file_name: String,
-    pub text: String,
-}
-
-impl Source {
-    fn read(path: &Path) -> Result<Self> {
-        let shown = path.display();
-        let mut bytes = Vec::new();
-        File::open(path)
-            .and_then(|file| file.take(SOURCE_LIMIT_BYTES as u64 + 1).read_to_end(&mut bytes))
-            .with_context(|| format!("cannot read {shown}"))?;
-        ensure!(
-            bytes.len() <= SOURCE_LIMIT_BYTES,
-            "{shown} is over the limit of {SOURCE_LIMIT_BYTES} bytes for an extension's source"
-        );
-        let text = String::from_utf8(bytes).map_err(|cause| {
-            let valid = &cause.as_bytes()[..cause.utf8_error().valid_up_to()];
-            let line = valid.split(|byte| *byte == b'\n').count();
-            anyhow!("{shown} is not UTF-8 at line {line}; an extension is one Rust source file")
-        })?;
-        Ok(Self { file_name: path.file_name().unwrap_or_default().display().to_string(), text })
-    }
-
-    fn stem(&self) -> String {
-        Path::new(&self.file_name).file_stem().unwrap_or_default().display().to_string()
-    }
-
-    fn check(&self) -> Result<()> {
-        // It says what a tenant of a server is not told.
-        output::start_log();
-        let compiler = Compiler::new(default_cache_dir()?);
-        let artifact = match compiler.build(&self.file_name, &self.text) {
-            Err(Error::Refused(diagnostics)) => Err(self.refused(diagnostics))?,
-            other => other?,
+fn follow(client: &Client, name: &str, format: &Format) -> Result<()> {
+    let mut last: Option<LogLine> = None;
+    loop {
+        let mut lines = match client
+            .extension_logs_from(name, last.as_ref().map_or(0, |it| it.number))
+        {
+            // The server may be restarting.
+            Err(error) if error.kind() == ErrorKind::Unavailable && last.is_some() => Vec::new(),
+            // Its log has begun anew, with lower numbers.
+            Ok(lines) if lines.is_empty() && last.take().is_some() => continue,
+            lines => lines?,
         };
-        self.warn(&artifact.warnings);
-        artifact.functions.iter().try_for_each(|function| {
-            output::print(escape::line(&format!("{}{}", function.name, function.signature)))
-        })
-    }
-
-    pub fn push(&self, client: &Client, name: &str) -> Result<ExtensionInfo> {
-        let pushed = match client.push(name, &self.file_name, &self.text) {
-            Err(error) if error.kind() == ErrorKind::Build => Err(self.refused(error.to_string()))?,
-            other => other?,
-        };
-        self.warn(&pushed.warnings);
-        Ok(pushed.extension)
-    }
-
-    fn refused(&self, diagnostics: String) -> Refused {
-        Refused { file_name: self.file_name.clone(), diagnostics }
-    }
-
-    fn warn(&self, warnings: &str) {
-        if !warnings.is_empty() {
-            let (file_name, block) = (escape::line(&self.file_name), escape::block(warnings));
-            output::note(format_args!("{file_name} was built with warnings\n{block}"));
+        lines.retain(|line| last.as_ref().is_none_or(|last| line.number > last.number));
+        for line in lines {
+            if let Some(missed) =
+                last.as_ref().map(|last| line.number - last.number - 1).filter(|it| *it > 0)
+            {
+                output::note(format_args!("[{missed} lines came and went too quickly]"));
+            }
+            match format.json {
+                true => output::print(escape::json(&serde_json::to_string(&line)?))?,
+                false => print_log_line(&line)?,
+            }
+            last = Some(line);
         }
+        thread::sleep(LOOK_AGAIN);
     }
 }
 
-const FUNCTION_TITLES: [&str; 3] = ["EXTENSION", "VERSION", "FUNCTION"];
-
-fn function_rows(extension: &ExtensionInfo) -> impl Iterator<Item = [String; 3]> {
-    extension.functions.iter().map(|function| {
-        let function = format!("{}{}", function.name, function.signature);
-        [extension.name.clone(), extension.version.to_string(), function]
-    })
+fn print_functions(format: &Format, extension: &ExtensionInfo) -> Result<()> {
+    let rows = usage_rows(extension)
+        .into_iter()
+        .map(|[name, version, function, ..]| [name, version, function]);
+    format.table(extension, ["EXTENSION", "VERSION", "FUNCTION"], rows)
 }
 
-fn print_log_line(LogLine { at_ms, function, text }: &LogLine) -> Result<()> {
+fn usage_rows(extension: &ExtensionInfo) -> Vec<[String; 7]> {
+    let row = |FunctionInfo { name, signature, doc, calls, errors, cpu_time_us }: &FunctionInfo| {
+        let (function, cpu) =
+            (format!("{name}{signature}"), format!("{:.1?}", Duration::from_micros(*cpu_time_us)));
+        [
+            extension.name.clone(),
+            extension.version.to_string(),
+            function,
+            calls.to_string(),
+            errors.to_string(),
+            cpu,
+            doc.clone(),
+        ]
+    };
+    let disabled = FunctionInfo { name: "(disabled)".into(), ..FunctionInfo::default() };
+    extension
+        .functions
+        .iter()
+        .chain(extension.functions.is_empty().then_some(&disabled))
+        .map(row)
+        .collect()
+}
+
+fn print_log_line(LogLine { at_ms, function, text, .. }: &LogLine) -> Result<()> {
     let at = SystemTime::UNIX_EPOCH + Duration::from_millis(*at_ms);
     let at = humantime::format_rfc3339_millis(at);
     output::print(format_args!("{at} {}", escape::line(&format!("{function}: {text}"))))

@@ -16,11 +16,13 @@ mod new_folder;
 mod output;
 mod privileges;
 mod progress;
+mod project;
 mod quotas;
 mod records;
 mod refill;
 mod restore;
 mod serve;
+mod source;
 mod target;
 mod tenant;
 

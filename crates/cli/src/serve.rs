@@ -18,6 +18,10 @@ pub struct Serve {
     #[arg(long, value_name = "DIR", default_value = DEFAULT_DATA)]
     data: PathBuf,
 
+    /// Where extensions are built [default: tenon in your cache folder]
+    #[arg(long, value_name = "DIR")]
+    build_cache: Option<PathBuf>,
+
     /// The address to listen on; with port 0 the system picks one
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7411")]
     #[arg(value_parser = parse_address)]
@@ -86,7 +90,7 @@ impl Serve {
         let mut signals = Signals::new([SIGINT, SIGTERM]).context("cannot watch for signals")?;
 
         let mut config = Config::new(self.data);
-        config.listen = self.listen;
+        (config.listen, config.build_cache) = (self.listen, self.build_cache);
         config.tls = self
             .tls_cert
             .zip(self.tls_key)

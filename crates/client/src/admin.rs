@@ -46,7 +46,15 @@ commands! {
 
     /// Returns the newest lines of an extension's log, oldest first.
     fn extension_logs(name: &str) -> Vec<LogLine>
-        = |client| client.command(Command::ExtensionLogs { name: name.into() }).await;
+        = |client| client.extension_logs_from(name, 0).await;
+
+    /// The same, from the line with this number on.
+    fn extension_logs_from(name: &str, from: u64) -> Vec<LogLine>
+        = |client| client.command(Command::ExtensionLogs { name: name.into(), from }).await;
+
+    /// Puts a kept version of an extension back: `version`, or else the one before the present.
+    fn roll_back_extension(name: &str, version: Option<u64>) -> ExtensionInfo
+        = |client| client.command(Command::RollBackExtension { name: name.into(), version }).await;
 
     /// Removes an extension. The records that it wrote stay.
     fn remove_extension(name: &str) -> ()

@@ -38,8 +38,8 @@ pub use tenon_protocol::control::{
     TenantInfo, Token, WorkerInfo,
 };
 pub use tenon_protocol::{
-    Arg, Error, ErrorKind, Expiry, FromValue, IntoArgs, Quota, QuotaChanges, Quotas, Table, Url,
-    Value, ValueReader, limits,
+    Arg, Error, ErrorKind, Expiry, FromValue, IntoArgs, Quota, QuotaChanges, Quotas, Table, Typed,
+    Url, Value, ValueReader, limits,
 };
 #[doc(hidden)]
 pub use tls::Tls;

@@ -50,10 +50,17 @@ impl<'a> Message<'a> {
             Operation::Commit { mut steps } => {
                 (steps.as_bytes().len(), steps.all(|step| matches!(step, Step::Check { .. })))
             }
-            Operation::Call { function, args } => (function.len() + args.as_bytes().len(), false),
+            Operation::Call { function, args, manner } => {
+                (function.len() + args.as_bytes().len() + manner.once.map_or(0, <[u8]>::len), false)
+            }
         };
         let bytes = request_bytes(bytes + FIXED_BYTES)?;
         Ok(Self { body: Body::Operation(operation), requests: 1, bytes, repeatable })
+    }
+
+    /// Whether the server will let it take effect only once, however often it is sent.
+    pub fn is_keyed(&self) -> bool {
+        matches!(self.body, Body::Operation(Operation::Call { manner, .. }) if manner.once.is_some())
     }
 
     pub fn control(command: &'a Command) -> Result<Self> {
@@ -63,11 +70,14 @@ impl<'a> Message<'a> {
                 (within("a name and token", name.len() + token.0.len(), limit)?, true)
             }
             Command::ListTenants | Command::ListExtensions | Command::ShowServer => (0, true),
-            Command::ShowTenant { name } | Command::ExtensionLogs { name } => (name.len(), true),
+            Command::ShowTenant { name } | Command::ExtensionLogs { name, .. } => {
+                (name.len(), true)
+            }
             Command::CreateTenant { name, .. }
             | Command::UpdateTenant { name, .. }
             | Command::RotateToken { name }
             | Command::DeleteTenant { name }
+            | Command::RollBackExtension { name, .. }
             | Command::RemoveExtension { name } => (name.len(), false),
             Command::BeginBackup => (0, false),
             Command::ReadBackup { object, .. } => (object.len(), true),

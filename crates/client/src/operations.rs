@@ -3,7 +3,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use tenon_protocol::{List, Operation, Sink, limits};
+use tenon_protocol::{List, Manner, Operation, Sink, limits};
 
 use crate::{
     Client, Expiry, FromValue, Handle, IntoArgs, Page, Pipeline, Result, ValueReader, blocking,
@@ -103,11 +103,23 @@ operations! {
     /// Runs `extension.function` as one transaction, and reads its result as a `T`.
     ///
     /// `args` is a tuple such as `("alice", "bob", 25)`, or a slice. Ask for a
-    /// [`Value`](crate::Value) when the type of the result is not known.
+    /// [`Value`](crate::Value) when the type of the result is not known, and use
+    /// [`Typed`](crate::Typed) for the extension's own types.
     fn call<T>(function: &str, args: impl IntoArgs) -> T
         = |_| Operation::Call {
             function: function.as_bytes(),
             args: List::checked(&encode_args(args)),
+            manner: Manner { is_typed: T::IS_TYPED, once: None },
+        };
+
+    /// The same under an idempotency key, of 1 to 256 bytes. If a call of this function has
+    /// succeeded with `key` in the last 24 hours, that one's result is returned, or an error if it had
+    /// other arguments. So outside a pipeline, the client sends it again when a connection is lost.
+    fn call_once<T>(key: impl AsRef<[u8]>, function: &str, args: impl IntoArgs) -> T
+        = |_| Operation::Call {
+            function: function.as_bytes(),
+            args: List::checked(&encode_args(args)),
+            manner: Manner { is_typed: T::IS_TYPED, once: Some(key.as_ref()) },
         };
 }
 

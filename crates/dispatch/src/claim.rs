@@ -25,13 +25,14 @@ pub struct Claims {
     pub frame_bytes: usize,
     spawned: usize,
     spawned_bytes: usize,
+    sleepers: usize,
     /// Replies that wait to be durable.
     pub held_bytes: usize,
 }
 
 impl Claims {
     pub fn is_empty(&self) -> bool {
-        self.frames + self.spawned + self.held_bytes == 0
+        self.frames + self.spawned + self.sleepers + self.held_bytes == 0
     }
 
     pub fn has_enough_frames(&self) -> bool {
@@ -52,6 +53,7 @@ impl Claims {
                 add(&mut self.spawned, 1);
                 add(&mut self.spawned_bytes, bytes);
             }
+            Subject::Sleeper => add(&mut self.sleepers, 1),
             Subject::Held(bytes) => add(&mut self.held_bytes, bytes),
         }
     }
@@ -70,6 +72,8 @@ enum Subject {
     Frame(usize),
     /// A task that was split off one, with this much memory.
     Spawned(usize),
+    /// The same, once it has slept.
+    Sleeper,
     /// This many bytes of replies.
     Held(usize),
 }
@@ -97,6 +101,17 @@ impl<S: Service> Claim<S> {
 
     pub(crate) fn for_held(&self, bytes: usize) -> Self {
         Self::new(&self.connection, Subject::Held(bytes))
+    }
+
+    pub(crate) fn for_sleeper(&self) -> Self {
+        Self::new(&self.connection, Subject::Sleeper)
+    }
+
+    /// A task that was split off a frame makes room for another.
+    pub(crate) fn fall_asleep(&mut self) {
+        if let Subject::Spawned(_) = self.subject {
+            *self = self.for_sleeper();
+        }
     }
 
     pub(crate) fn for_spawned(&self, bytes: usize) -> Option<Self> {

@@ -7,8 +7,10 @@ use std::collections::VecDeque;
 use std::io::{ErrorKind, Write};
 use std::mem;
 use std::sync::Arc;
+use std::task::Waker;
 
 use parking_lot::{Mutex, MutexGuard};
+use slab::Slab;
 use tenon_protocol::frame::{self, Kind, View};
 use tenon_protocol::{Error, RequestId, reply};
 
@@ -44,6 +46,8 @@ struct Flow<S: Service> {
     /// Whether the socket has taken anything since this was last asked.
     has_sent: bool,
     stalled: Vec<Task<S>>,
+    /// Those of its tasks that sleep, until the client is known to be leaving.
+    sleepers: Option<Slab<Waker>>,
     claims: Claims,
     account: Arc<S::Account>,
     has_signed_in: bool,
@@ -117,6 +121,7 @@ impl<S: Service> Connection<S> {
             unsent_bytes: 0,
             has_sent: false,
             stalled: Vec::new(),
+            sleepers: Some(Slab::new()),
             claims: Claims::default(),
             account,
             has_signed_in: false,
@@ -206,6 +211,24 @@ impl<S: Service> Connection<S> {
         is_stuck
     }
 
+    /// Has `waker` woken when the client leaves, unless it has left. Returns its number.
+    pub fn add_sleeper(&self, waker: &Waker) -> Option<usize> {
+        Some(self.flow.lock().sleepers.as_mut()?.insert(waker.clone()))
+    }
+
+    pub fn remove_sleeper(&self, number: usize) {
+        self.flow.lock().sleepers.iter_mut().for_each(|sleepers| _ = sleepers.remove(number));
+    }
+
+    pub fn note_leaving(&self) {
+        let sleepers = self.flow.lock().sleepers.take();
+        sleepers.into_iter().flatten().for_each(|(_, waker)| waker.wake());
+    }
+
+    pub fn is_leaving(&self) -> bool {
+        self.flow.lock().sleepers.is_none()
+    }
+
     pub fn is_broken(&self) -> bool {
         self.flow.lock().phase == Phase::Broken
     }
@@ -248,6 +271,7 @@ impl<S: Service> Connection<S> {
     /// Reads no more. With a `reason`, the client is told it after its last reply.
     pub fn drain(&self, reason: Option<&Error>) {
         reason.inspect(|reason| tracing::debug!(%reason, "closing a connection"));
+        self.note_leaving();
         let mut flow = self.flow.lock();
         if flow.phase != Phase::Broken {
             flow.phase = Phase::Draining;
@@ -265,6 +289,7 @@ impl<S: Service> Connection<S> {
         let stalled = mem::take(&mut flow.stalled);
         drop(flow);
         drop(stalled);
+        self.note_leaving();
         self.socket.shut();
     }
 

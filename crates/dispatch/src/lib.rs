@@ -17,6 +17,7 @@ mod pool;
 mod reader;
 mod replies;
 mod service;
+mod sleepers;
 mod socket;
 mod station;
 mod worker;

@@ -91,6 +91,9 @@ impl<S: Service> Reader<S> {
         if let Some(inbound) = self.list(number) {
             inbound.is_ending |= event.is_read_closed() || event.is_error();
             inbound.is_readable |= event.is_readable() || inbound.is_ending;
+            if inbound.is_ending {
+                inbound.connection.note_leaving();
+            }
         }
     }
 

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tenon_protocol::Error;
 use tenon_protocol::frame::Header;
@@ -92,6 +92,9 @@ pub enum Next {
     Insist,
     /// The same, but only after [`Slice::waker`] has been woken.
     Wait,
+    /// Like `Resume`, but only after that, after [`Slice::sleep_for`], or when its client leaves. It may
+    /// take for ever, so meanwhile it is outside its connection's bounds.
+    Sleep,
 }
 
 /// Work for a connection.
@@ -138,6 +141,8 @@ pub struct Slice<'a, S: Service> {
     /// Wakes this task, if it returns [`Next::Wait`].
     pub waker: &'a Waker,
 
+    /// The longest that it should sleep, if it returns [`Next::Sleep`].
+    pub sleep_for: Option<Duration>,
     pub(crate) claim: &'a Claim<S>,
     pub(crate) deadline: Instant,
     pub(crate) withheld: &'a mut Withheld,
@@ -167,15 +172,24 @@ impl<S: Service> Slice<'_, S> {
     }
 
     /// Splits off a task of the same connection, or gives `None` if that has too many.
-    pub fn reserve_task(&self, memory_bytes: usize) -> Option<Claim<S>> {
-        self.claim.for_spawned(memory_bytes)
+    pub fn reserve_task(&self, memory_bytes: usize, next: Next) -> Option<Claim<S>> {
+        if next == Next::Sleep {
+            Some(self.claim.for_sleeper())
+        } else {
+            self.claim.for_spawned(memory_bytes)
+        }
+    }
+
+    /// Whether the client has closed its side, or the server reads no more of it.
+    pub fn has_client_left(&self) -> bool {
+        self.claim.connection.is_leaving()
     }
 
     /// Queues a task that [`reserve_task`](Self::reserve_task) has made room for.
     pub fn spawn(&mut self, claim: Claim<S>, account: Arc<S::Account>, work: S::Work, next: Next) {
         self.has_overrun |= next == Next::Aside;
         // If it waits, it asks again as a task of its own, to be woken as that.
-        let next = if next == Next::Wait { Next::Insist } else { next };
+        let next = if matches!(next, Next::Wait | Next::Sleep) { Next::Insist } else { next };
         self.spawned.push(Task { claim, account, work, next, line: Line::Back });
     }
 }

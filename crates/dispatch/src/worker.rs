@@ -15,6 +15,7 @@ use crate::held::Held;
 use crate::pool::Crew;
 use crate::reader::Reader;
 use crate::replies::Replies;
+use crate::sleepers::Sleepers;
 use crate::station::{Charge, LETTERS, Letter, Station, Unpark};
 use crate::{Lookout, Next, Service, Slice, Task};
 
@@ -53,6 +54,7 @@ pub struct Worker<S: Service> {
     /// Tasks on their way to the station's queue.
     runnable: Vec<Task<S>>,
     waiting: HashMap<u64, Task<S>>,
+    sleepers: Sleepers<S>,
     replies: Replies<S>,
     /// Tasks whose account has no room for more, and when they and the connections like them are next tried.
     deferred: Vec<Task<S>>,
@@ -78,6 +80,7 @@ impl<S: Service> Worker<S> {
             reader,
             runnable: Vec::new(),
             waiting: HashMap::new(),
+            sleepers: Sleepers::new(),
             replies: Replies::new(),
             deferred: Vec::new(),
             retry_at: None,
@@ -105,11 +108,17 @@ impl<S: Service> Worker<S> {
                 || (awaited <= 1 && now - last_work < SPIN * (1 + awaited as u32))
             {
                 true => Some(Duration::ZERO),
-                false => [Some(second_ends), self.retry_at, stop_poll, self.held.due_at]
-                    .into_iter()
-                    .flatten()
-                    .min()
-                    .map(|at| at.saturating_duration_since(now)),
+                false => [
+                    Some(second_ends),
+                    self.retry_at,
+                    self.sleepers.next_alarm(),
+                    stop_poll,
+                    self.held.due_at,
+                ]
+                .into_iter()
+                .flatten()
+                .min()
+                .map(|at| at.saturating_duration_since(now)),
             };
             self.wait(&mut events, timeout);
             if timeout != Some(Duration::ZERO) {
@@ -125,7 +134,8 @@ impl<S: Service> Worker<S> {
             if !has_worked {
                 self.lookout.note_idle(now);
             }
-            has_worked |= self.retry(now);
+            self.runnable.extend(std::iter::from_fn(|| self.sleepers.next_due(now)));
+            has_worked |= self.retry(now) || !self.runnable.is_empty();
             if second_ends <= now {
                 self.reader.pass_second();
                 for task in self.deferred.iter_mut().chain(&mut self.runnable) {
@@ -188,7 +198,9 @@ impl<S: Service> Worker<S> {
                 Letter::Attend(number) => _ = self.reader.list(number),
                 Letter::Unpark(HELD) => self.held.is_due = true,
                 Letter::Unpark(REVIEW) => is_review_due = true,
-                Letter::Unpark(number) => self.runnable.extend(self.waiting.remove(&number)),
+                Letter::Unpark(number) => self
+                    .runnable
+                    .extend(self.waiting.remove(&number).or_else(|| self.sleepers.wake(number))),
                 Letter::Stop => {
                     self.stop_at = Some(Instant::now() + DRAIN);
                     self.reader.stop();
@@ -253,8 +265,10 @@ impl<S: Service> Worker<S> {
             withheld: &mut self.held.current,
             spawned: &mut self.runnable,
             has_overrun: false,
+            sleep_for: None,
         };
         let outcome = self.crew.service.run(&mut self.local, &mut task.work, &mut slice);
+        let alarm = slice.sleep_for.and_then(|time| Instant::now().checked_add(time));
         let has_overrun = slice.has_overrun || outcome == Ok(Next::Aside);
         self.held.end_slice(&task.claim, buffer, start);
         let slices = &self.crew.counters[self.number].slices;
@@ -274,11 +288,13 @@ impl<S: Service> Worker<S> {
         };
         // Another worker may finish the task before this one has sent its replies so far.
         self.replies.end(task.claim.defer());
-        if next == Next::Wait {
-            self.waiting.insert(self.waker.1, task);
+        match next {
+            Next::Wait => _ = self.waiting.insert(self.waker.1, task),
+            Next::Sleep => self.runnable.extend(self.sleepers.add(task, &self.waker, alarm)),
+            _ => self.runnable.push(task),
+        }
+        if matches!(next, Next::Wait | Next::Sleep) {
             self.waker = waker_for(&self.station, self.waker.1 + 1);
-        } else {
-            self.runnable.push(task);
         }
         Some(has_overrun)
     }

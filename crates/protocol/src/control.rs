@@ -50,8 +50,9 @@ pub enum Command {
     Push { name: String, file_name: String, source: String },
     /// Answers `Vec<ExtensionInfo>`, by name.
     ListExtensions,
-    /// Answers the newest lines of an extension's log as `Vec<LogLine>`, oldest first.
-    ExtensionLogs { name: String },
+    /// Answers the lines that an extension's log has from the one numbered `from` on, as
+    /// `Vec<LogLine>`, oldest first.
+    ExtensionLogs { name: String, from: u64 },
     /// Answers `()`.
     RemoveExtension { name: String },
     /// For the operator. Answers [`ServerInfo`].
@@ -68,6 +69,9 @@ pub enum Command {
     SetTokenHash { name: String, hash: [u8; 32] },
     /// For the operator. Changes quotas, all or none, with effect at once. Answers [`TenantInfo`].
     UpdateTenant { name: String, changes: QuotaChanges },
+    /// Puts a kept version of an extension back: this one, or else the one before the present.
+    /// Answers [`ExtensionInfo`].
+    RollBackExtension { name: String, version: Option<u64> },
 }
 
 /// Names a snapshot. It is random, so that a server that has restarted takes it for no other.
@@ -125,14 +129,17 @@ pub struct TenantInfo {
 pub struct ExtensionInfo {
     /// Its name.
     pub name: String,
-    /// 1 after the first push, and one more after each.
+    /// The one that is called. Each push makes a higher one, from 1 on.
     pub version: u64,
+    /// All that are kept, and so can be put back.
+    pub kept_versions: Vec<u64>,
     /// Its functions, in the order of the source.
     pub functions: Vec<FunctionInfo>,
 }
 
-/// A function that can be called.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// A function that can be called. Its counts are since its version was put in force, or the server
+/// started.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FunctionInfo {
     /// Its name.
     pub name: String,
@@ -140,6 +147,12 @@ pub struct FunctionInfo {
     pub signature: String,
     /// The first line of its doc comment.
     pub doc: String,
+    /// The calls that have begun.
+    pub calls: u64,
+    /// Those that ended with an error of any kind.
+    pub errors: u64,
+    /// The time that they have run, in microseconds. After the first few, a sample stands for the rest.
+    pub cpu_time_us: u64,
 }
 
 /// The outcome of a push.
@@ -154,6 +167,8 @@ pub struct Pushed {
 /// A line of an extension's log: what it passed to `db.log`, or a panic.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LogLine {
+    /// One more than that of the line before.
+    pub number: u64,
     /// When the call ended, in milliseconds since the Unix epoch.
     pub at_ms: u64,
     /// The function that was called.

@@ -14,14 +14,16 @@ mod quota;
 mod reader;
 pub mod reply;
 mod request;
+mod typed;
 mod url;
 mod value;
 
 pub use args::{Arg, IntoArgs};
 pub use error::{Error, ErrorKind};
 pub use quota::{Quota, QuotaChanges, Quotas};
-pub use request::{Expiry, Operation, Request, RequestId, Session, Step, Steps};
+pub use request::{Expiry, Manner, Operation, Request, RequestId, Session, Step, Steps};
 pub use tenon_sdk::Table;
 pub use tenon_sdk::wire::{List, Sink, tag};
+pub use typed::Typed;
 pub use url::Url;
 pub use value::{FromValue, Value, ValueReader};

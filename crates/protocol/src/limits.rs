@@ -20,3 +20,6 @@ pub const VALUE_DEPTH: usize = 128;
 
 /// The most keys in one `GetMany`, and steps in one `Commit`. A worker runs these without a break.
 pub const KEYS: usize = 100_000;
+
+/// The longest idempotency key.
+pub const IDEMPOTENCY_KEY_BYTES: usize = 256;

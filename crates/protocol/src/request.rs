@@ -79,7 +79,35 @@ pub enum Operation<'a> {
     /// Takes all steps in one transaction and answers with unit, or takes none: a conflict.
     Commit { steps: Steps<'a> },
     /// Runs `extension.function`, and answers with its result. The first argument routes it.
-    Call { function: &'a [u8], args: List<'a> },
+    Call { function: &'a [u8], args: List<'a>, manner: Manner<'a> },
+}
+
+/// How a call is made.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Manner<'a> {
+    /// Whether a result of one of the extension's own types is to be postcard, and not JSON.
+    pub is_typed: bool,
+    /// An idempotency key.
+    pub once: Option<&'a [u8]>,
+}
+
+impl<'a> Manner<'a> {
+    const TYPED: u8 = 1;
+    const ONCE: u8 = 2;
+
+    fn encode(self, out: &mut Vec<u8>) {
+        out.push(
+            u8::from(self.is_typed) * Self::TYPED + u8::from(self.once.is_some()) * Self::ONCE,
+        );
+        self.once.into_iter().for_each(|key| out.item(key));
+    }
+
+    #[inline]
+    fn read(input: &mut Reader<'a>) -> Option<Self> {
+        let flags = input.u8().filter(|flags| (1..=Self::TYPED | Self::ONCE).contains(flags))?;
+        let once = if flags & Self::ONCE == 0 { None } else { Some(input.bytes()?) };
+        Some(Self { is_typed: flags & Self::TYPED != 0, once })
+    }
 }
 
 /// One operation, for one session.
@@ -107,6 +135,7 @@ mod opcode {
     pub const CALL: u8 = 11;
     /// Only as a step of a commit.
     pub const CHECK: u8 = 12;
+    pub const CALL_WITH: u8 = 13;
 }
 
 impl<'a> Request<'a> {
@@ -152,10 +181,14 @@ impl<'a> Request<'a> {
                 start(out, opcode::COMMIT);
                 out.item(steps.0.0);
             }
-            Operation::Call { function, args } => {
-                start(out, opcode::CALL);
+            Operation::Call { function, args, manner } => {
+                let is_plain = manner == Manner::default();
+                start(out, if is_plain { opcode::CALL } else { opcode::CALL_WITH });
                 out.item(function);
                 out.item(args.as_bytes());
+                if !is_plain {
+                    manner.encode(out);
+                }
             }
         }
     }
@@ -203,7 +236,15 @@ impl<'a> Request<'a> {
                 with_values: input.u8()? != 0,
             },
             opcode::COMMIT => Operation::Commit { steps: Steps::new(input.bytes()?)? },
-            opcode::CALL => Operation::Call { function: input.bytes()?, args: input.list()? },
+            opcode::CALL | opcode::CALL_WITH => Operation::Call {
+                function: input.bytes()?,
+                args: input.list()?,
+                manner: if opcode == opcode::CALL {
+                    Manner::default()
+                } else {
+                    Manner::read(input)?
+                },
+            },
             _ => return None,
         };
         let id = RequestId(u32::from_le_bytes([i0, i1, i2, i3]));

@@ -26,6 +26,8 @@ pub enum Value {
     Text(String),
     /// A `Vec` or a tuple.
     List(Vec<Value>),
+    /// A value of one of the extension's own types, as JSON.
+    Json(String),
 }
 
 /// Reads one encoded value piece by piece.
@@ -44,6 +46,7 @@ enum Piece<'a> {
     Bytes(&'a [u8]),
     Text(&'a str),
     List(usize),
+    Json(&'a str),
 }
 
 impl<'a> ValueReader<'a> {
@@ -59,12 +62,17 @@ impl<'a> ValueReader<'a> {
         self.0.0.strip_prefix(&[tag::NONE]).map(|rest| self.0.0 = rest).is_some()
     }
 
+    pub(crate) fn take_json(&mut self) -> Result<Option<&'a str>, Error> {
+        let is_json = self.0.0.first() == Some(&tag::JSON);
+        Ok(if is_json && let Piece::Json(json) = self.piece()? { Some(json) } else { None })
+    }
+
     /// Takes bytes or text, with no copy.
     #[inline]
     pub fn bytes(&mut self) -> Result<&'a [u8], Error> {
         match self.piece()? {
             Piece::Bytes(bytes) => Ok(bytes),
-            Piece::Text(text) => Ok(text.as_bytes()),
+            Piece::Text(text) | Piece::Json(text) => Ok(text.as_bytes()),
             other => Err(other.is_not("bytes")),
         }
     }
@@ -93,6 +101,7 @@ impl<'a> ValueReader<'a> {
             Piece::Float(value) => Value::Float(value),
             Piece::Bytes(bytes) => Value::Bytes(bytes.into()),
             Piece::Text(text) => Value::Text(text.into()),
+            Piece::Json(json) => Value::Json(json.into()),
             Piece::List(_) if depth == limits::VALUE_DEPTH => {
                 return Err(Error::malformed("value: its lists nest too deep"));
             }
@@ -117,6 +126,7 @@ impl<'a> Piece<'a> {
             tag::FLOAT => Self::Float(f64::from_le_bytes(input.array()?)),
             tag::BYTES => Self::Bytes(input.bytes()?),
             tag::TEXT => Self::Text(str::from_utf8(input.bytes()?).ok()?),
+            tag::JSON => Self::Json(str::from_utf8(input.bytes()?).ok()?),
             tag::LIST => Self::List(input.u32()? as usize),
             _ => return None,
         })
@@ -133,6 +143,9 @@ impl<'a> Piece<'a> {
             Self::Float(value) => format!("{value:?}"),
             Self::Bytes(_) => "bytes".to_owned(),
             Self::Text(_) => "text".to_owned(),
+            Self::Json(_) => {
+                "of one of the extension's own types, to be read as `Typed`".to_owned()
+            }
             Self::List(len) => format!("a list of {len}"),
         };
         let message = format!("the request succeeded, but its result is {found}, not {expected}");
@@ -144,6 +157,8 @@ impl<'a> Piece<'a> {
 ///
 /// An integer is read as any integer type that holds it, and bytes as `String` if they are UTF-8.
 pub trait FromValue: Sized {
+    #[doc(hidden)]
+    const IS_TYPED: bool = false;
     /// Takes one value off the front of `input`.
     fn read(input: &mut ValueReader) -> Result<Self, Error>;
 
@@ -178,7 +193,7 @@ from_values! {
         _ => None,
     };
     String => |piece| match piece {
-        Piece::Text(text) => Some(text.to_owned()),
+        Piece::Text(text) | Piece::Json(text) => Some(text.to_owned()),
         Piece::Bytes(bytes) => str::from_utf8(bytes).ok().map(str::to_owned),
         _ => None,
     };

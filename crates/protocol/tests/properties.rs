@@ -56,7 +56,7 @@ impl Fields {
                 with_values: number & 1 == 0,
             },
             Operation::Commit { steps: Steps::new(&steps).unwrap() },
-            Operation::Call { function: key, args: list },
+            Operation::Call { function: key, args: list, manner: Default::default() },
         ] {
             let (id, session) = (RequestId(number as u32), Session((number >> 32) as u16));
             check(Request { id, session, operation });

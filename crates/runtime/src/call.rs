@@ -1,23 +1,33 @@
-//! Runs a call as a transaction: attempt after attempt, slice after slice, until one commits.
-#![allow(unsafe_code)]
+//! Runs a call as a transaction, slice after slice.
 
 use std::mem;
 use std::sync::Arc;
 use std::task::Waker;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use tenon_protocol::{Error, List};
+use tenon_protocol::{Error, List, Manner};
 use tenon_store::Tenant;
-use tenon_store::engine::{Abort, Key, Turn};
+use tenon_store::engine::{Key, Turn, Watch};
 
-use crate::frame::{Exit, Frame};
+use crate::attempt::{Step, step};
+use crate::frame::Frame;
 use crate::meter::IsWanted;
+use crate::once::Once;
 use crate::running::Scope;
+use crate::stats::Stopwatch;
 use crate::thread::Thread;
-use crate::{Function, Pace, store_error};
+use crate::{Function, Pace};
 
-/// A call that conflicts this often in a row yields, as if its time slice were spent.
-const ATTEMPTS_PER_SLICE: usize = 4;
+/// What a caller has sent.
+#[derive(Clone, Copy, Default)]
+pub struct Invocation<'a> {
+    /// The arguments.
+    pub args: List<'a>,
+    /// The first of them as a key of the tenant's, if that has been prefetched.
+    pub routing_key: Option<&'a Key<'a>>,
+    /// All else.
+    pub manner: Manner<'a>,
+}
 
 /// Runs calls on the thread that made it.
 pub struct Runner {
@@ -63,6 +73,16 @@ impl Call {
         (state.txn, state.lines) = Default::default();
     }
 
+    /// Whether its function has asked to wait, and has not been run since.
+    pub fn is_asleep(&mut self) -> bool {
+        self.frame.state().watch.is_some()
+    }
+
+    /// If so, when to resume it though it has not been woken.
+    pub fn time_left(&mut self) -> Option<Duration> {
+        self.frame.state().watch.as_ref()?.time_left(&self.tenant)
+    }
+
     /// Whether it has conflicted so often that other transactions may be waiting for it.
     pub fn is_queued(&mut self) -> bool {
         self.frame.state().txn.is_queued()
@@ -80,13 +100,8 @@ pub enum Progress {
     SetAside(Call),
     /// It cannot go on until the waker is woken.
     Waiting(Call),
-}
-
-enum Step {
-    Ended(Result<(), Error>),
-    Yielded,
-    SetAside,
-    Waiting,
+    /// Its function waits, for the waker or for [`Call::time_left`]. It may be dropped at any time.
+    Asleep(Call),
 }
 
 impl Runner {
@@ -115,36 +130,37 @@ impl Runner {
     }
 
     /// Runs the first slice of a call. If it commits, its encoded result is appended to `out`.
-    ///
-    /// `routing_key` is the first argument as a key of the tenant's, if that has been prefetched.
     #[inline(always)]
     pub fn start(
         &mut self,
         (function, tenant): (&Arc<Function>, &Tenant),
-        (args, routing_key): (List, Option<&Key>),
+        Invocation { args, routing_key, manner }: Invocation,
         (turn, waker): (&Turn, &Waker),
         out: &mut Vec<u8>,
     ) -> Progress {
-        self.frame.set_args(args.as_bytes());
-        let mut suspend = |frame: &mut Frame| {
-            let frame = mem::replace(frame, self.spare.take().unwrap_or_else(Frame::new));
-            Call { function: function.clone(), tenant: tenant.clone(), frame }
-        };
-        match step(
-            &mut self.frame,
-            &mut self.thread,
-            &Scope { tenant, turn, function, is_wanted: &self.is_wanted, routing_key },
-            waker,
-            out,
-        ) {
-            Step::Ended(outcome) => {
-                self.frame.trim();
-                Progress::Ended(outcome)
+        let stopwatch = function.stats.begin_call();
+        self.frame.set_args(args.as_bytes(), manner.is_typed);
+        let scope = Scope { tenant, turn, function, is_wanted: &self.is_wanted, routing_key };
+        let once = manner.once.map(|key| Once::new(function, key, args.as_bytes()));
+        let step = match once {
+            Some(Err(error)) => Step::Ended(Err(error)),
+            _ => {
+                if let Some(Ok(once)) = once {
+                    self.frame.state().once = Some(Box::new(once));
+                }
+                step(&mut self.frame, &mut self.thread, &scope, waker, out)
             }
-            Step::Yielded => Progress::Yielded(suspend(&mut self.frame)),
-            Step::SetAside => Progress::SetAside(suspend(&mut self.frame)),
-            Step::Waiting => Progress::Waiting(suspend(&mut self.frame)),
+        };
+        stopwatch.into_iter().for_each(|stopwatch| function.stats.end_slice(stopwatch));
+        if let Step::Ended(outcome) = step {
+            return end(&mut self.frame, function, outcome);
         }
+        let frame = mem::replace(&mut self.frame, self.spare.take().unwrap_or_else(Frame::new));
+        self.progress(
+            Call { function: function.clone(), tenant: tenant.clone(), frame },
+            step,
+            waker,
+        )
     }
 
     /// Runs the next slice of a call. If it commits, its encoded result is appended to `out`.
@@ -154,71 +170,39 @@ impl Runner {
         (turn, waker): (&Turn, &Waker),
         out: &mut Vec<u8>,
     ) -> Progress {
-        let scope = Scope {
-            tenant: &call.tenant,
-            turn,
-            function: &call.function,
-            is_wanted: &self.is_wanted,
-            routing_key: None,
-        };
-        match step(&mut call.frame, &mut self.thread, &scope, waker, out) {
-            Step::Ended(outcome) => {
-                call.frame.trim();
-                self.spare = Some(call.frame);
-                Progress::Ended(outcome)
-            }
+        let (Call { function, tenant, frame }, stopwatch) = (&mut call, Stopwatch::start());
+        let watch = &mut frame.state().watch;
+        watch.take_if(|watch| watch.poll(tenant, waker).is_ready());
+        if watch.is_some() {
+            return Progress::Asleep(call);
+        }
+        let scope = Scope { tenant, turn, function, is_wanted: &self.is_wanted, routing_key: None };
+        let step = step(frame, &mut self.thread, &scope, waker, out);
+        function.stats.end_slice(stopwatch);
+        self.progress(call, step, waker)
+    }
+
+    #[inline(never)]
+    fn progress(&mut self, mut call: Call, step: Step, waker: &Waker) -> Progress {
+        let is_due = |watch: &mut Watch| watch.poll(&call.tenant, waker).is_ready();
+        match step {
+            Step::Ended(outcome) => end(self.spare.insert(call.frame), &call.function, outcome),
             Step::Yielded => Progress::Yielded(call),
             Step::SetAside => Progress::SetAside(call),
             Step::Waiting => Progress::Waiting(call),
+            Step::Asleep if call.frame.state().watch.take_if(is_due).is_some() => {
+                Progress::Yielded(call)
+            }
+            Step::Asleep => Progress::Asleep(call),
         }
     }
 }
 
 #[inline(always)]
-fn step(
-    frame: &mut Frame,
-    thread: &mut Thread,
-    scope: &Scope,
-    waker: &Waker,
-    out: &mut Vec<u8>,
-) -> Step {
-    let start = out.len();
-    let Scope { tenant, turn, function, .. } = *scope;
-    for _ in 0..ATTEMPTS_PER_SLICE {
-        let is_suspended = frame.is_suspended();
-        let txn = &mut frame.state().txn;
-        if if is_suspended { txn.poll_fetches(waker) } else { txn.begin(tenant, waker) }
-            .is_pending()
-        {
-            return Step::Waiting;
-        }
-        // SAFETY: `function` keeps its library loaded, and a suspended frame lives in a `Call` with
-        // its function. The transaction's attempt ends only below, once the frame's has.
-        let exit = unsafe { frame.run(function.entry, thread, scope, out) };
-        let state = frame.state();
-        // An error too counts only if the reads that led to it were consistent.
-        let ended = match exit {
-            Exit::Yielded if state.txn.poll_fetches(waker).is_pending() => return Step::Waiting,
-            Exit::Yielded => return Step::Yielded,
-            Exit::SetAside => return Step::SetAside,
-            Exit::Returned => state.txn.commit(tenant, turn).map(|_| Ok(())),
-            Exit::Failed(error) => state.txn.abort(tenant, turn).map(|()| Err(error)),
-        };
-        if !state.lines.is_empty() {
-            let lines = mem::take(&mut state.lines);
-            if !matches!(ended, Err(Abort::Retry)) {
-                let rate = function.limits.log_bytes_per_sec;
-                function.log.append(&function.name, tenant.now_ms(), lines, rate);
-            }
-        }
-        if !matches!(ended, Ok(Ok(()))) {
-            out.truncate(start);
-        }
-        match ended {
-            Ok(outcome) => return Step::Ended(outcome),
-            Err(Abort::Failed(error)) => return Step::Ended(Err(store_error(error))),
-            Err(Abort::Retry) => {}
-        }
+fn end(frame: &mut Frame, function: &Function, outcome: Result<(), Error>) -> Progress {
+    frame.end_call();
+    if outcome.is_err() {
+        function.stats.count_error();
     }
-    Step::Yielded
+    Progress::Ended(outcome)
 }

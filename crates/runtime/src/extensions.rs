@@ -1,22 +1,26 @@
 //! One tenant's extensions: pushing, listing and removing them, and finding a function by name.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::task::{Poll, Waker};
 
 use parking_lot::Mutex;
-use tenon_protocol::control::{ExtensionInfo, LogLine, Pushed};
+use tenon_protocol::control::{ExtensionInfo, FunctionInfo, LogLine, Pushed};
 use tenon_protocol::{Error, ErrorKind};
 use tenon_sdk::abi;
 use tenon_store::engine::{Published, Turn};
 use tenon_store::{Store, Tenant};
 
 use crate::function::{Function, Functions, Unloaded, no_extension};
-use crate::library::Library;
+use crate::library::{Code, Described, Library};
 use crate::log::{Log, Paper};
 use crate::runtime::digest;
-use crate::saved::{Entry, Shelf};
+use crate::saved::{Entry, History, Shelf};
+use crate::stats::Stats;
 use crate::{Kills, Limits, Rate, Runtime, check_name, store_error};
+
+/// How many versions of an extension are kept, besides the present one.
+const OTHER_VERSIONS: usize = 4;
 
 /// The extensions of one tenant of a store. Any thread may use them.
 pub struct Extensions(Arc<Inner>);
@@ -39,10 +43,37 @@ pub(crate) struct Installed {
 }
 
 pub(crate) struct Extension {
-    pub entry: Entry,
+    pub history: History,
     pub library: Result<Arc<Library>, Unloaded>,
     /// It lasts from one version to the next.
-    log: Arc<Log>,
+    pub log: Arc<Log>,
+    /// For each function of the present version, from when that is first loaded.
+    pub stats: OnceLock<Vec<Arc<Stats>>>,
+}
+
+impl Extension {
+    fn new(history: History, library: Option<Arc<Library>>, log: Arc<Log>) -> Self {
+        Self { history, library: library.ok_or(Unloaded::Dormant), log, stats: OnceLock::new() }
+    }
+
+    /// `code` is that of the present version.
+    fn info(&self, name: &str, code: Code) -> ExtensionInfo {
+        let describe = |(at, Described { name, signature, doc }): (usize, _)| {
+            let mut info = FunctionInfo { name, signature, doc, ..FunctionInfo::default() };
+            self.stats.get().and_then(|all| all.get(at)).inspect(|stats| stats.fill(&mut info));
+            info
+        };
+        let is_callable = !matches!(self.library, Err(Unloaded::Disabled(_)));
+        let functions =
+            code.functions.into_iter().filter(|_| is_callable).enumerate().map(describe).collect();
+        let kept_versions = self.history.versions();
+        ExtensionInfo {
+            name: name.to_owned(),
+            version: self.history.present.version,
+            kept_versions,
+            functions,
+        }
+    }
 }
 
 impl Extensions {
@@ -56,9 +87,8 @@ impl Extensions {
         let shelf = Shelf { store: store.clone(), tenant: tenant.id() };
         let paper = Arc::new(Paper { rate: Rate::default(), memory: runtime.log_memory().join() });
         let entries = shelf.entries()?;
-        let extensions = entries.iter().map(|(name, entry)| {
-            let (library, log) = (Err(Unloaded::Dormant), Log::new(&paper));
-            (name.clone(), Extension { entry: *entry, library, log })
+        let extensions = entries.iter().map(|(name, history)| {
+            (name.clone(), Extension::new(history.clone(), None, Log::new(&paper)))
         });
         let installed = Installed { extensions: extensions.collect(), limits: runtime.limits };
         tenant.set_outside_bytes(installed.stored_bytes());
@@ -72,7 +102,7 @@ impl Extensions {
             kills,
             installed: installed.into(),
         });
-        for (name, _) in entries.iter().filter(|(_, entry)| entry.abi_version != abi::VERSION) {
+        for (name, _) in entries.iter().filter(|(_, it)| it.present.abi_version != abi::VERSION) {
             inner.load_soon(name, Waker::noop());
         }
         Ok(Self(inner))
@@ -94,25 +124,58 @@ impl Extensions {
         let mut installed = self.0.installed.lock();
         installed.check_room_for(name)?;
         let old = installed.extensions.get(name);
-        let entry = Entry::new(old.map_or(1, |old| old.entry.version + 1), digest, &code);
+        let latest = old.and_then(|old| old.history.entries().map(|it| it.version).max());
+        let present = Entry::new(latest.unwrap_or(0) + 1, digest, &code);
+        let mut history =
+            old.map_or(History { present, others: Vec::new() }, |old| old.history.with(present));
         let log = old.map_or_else(|| Log::new(&self.0.paper), |old| old.log.clone());
         let was_loaded = old.is_some_and(|old| old.library.is_ok());
-        let stored_bytes = installed.stored_bytes() - old.map_or(0, |old| old.entry.stored_bytes);
-        tenant.try_set_outside_bytes(stored_bytes + entry.stored_bytes).map_err(store_error)?;
+        let other_bytes =
+            installed.stored_bytes() - old.map_or(0, |old| old.history.stored_bytes());
+        // The oldest versions make way, for the quota too.
+        history.others.drain(..history.others.len().saturating_sub(OTHER_VERSIONS));
+        while let Err(error) = tenant.try_set_outside_bytes(other_bytes + history.stored_bytes()) {
+            if history.others.is_empty() {
+                return Err(store_error(error));
+            }
+            history.others.remove(0);
+        }
         shelf
-            .put(name, entry, &code)
+            .put(name, &history, Some(&code))
             .inspect_err(|_| tenant.set_outside_bytes(installed.stored_bytes()))?;
-        installed
-            .extensions
-            .insert(name.to_owned(), Extension { entry, library: Ok(library), log });
+        let (extension, warnings) =
+            (Extension::new(history, Some(library), log), code.warnings.clone());
+        let pushed = Pushed { extension: extension.info(name, code), warnings };
+        installed.extensions.insert(name.to_owned(), extension);
         self.0.publish(&installed);
         drop(installed);
         if !was_loaded {
             self.0.note_loaded(name);
         }
-        let (name, version) = (name.to_owned(), entry.version);
-        let extension = ExtensionInfo { name, version, functions: code.functions };
-        Ok(Pushed { extension, warnings: code.warnings })
+        Ok(pushed)
+    }
+
+    /// Puts a kept version back: `version`, or else the one before the present. It builds nothing.
+    pub fn roll_back(&self, name: &str, version: Option<u64>) -> Result<ExtensionInfo, Error> {
+        let mut installed = self.0.installed.lock();
+        let old =
+            installed.extensions.get_mut(name).ok_or_else(|| no_extension(name.as_bytes()))?;
+        let present = old.history.present.version;
+        let is_wanted =
+            |it: &&Entry| version.map_or(it.version < present, |wanted| it.version == wanted);
+        let Some(entry) = old.history.entries().filter(is_wanted).last() else {
+            let wanted = version.map_or(format!("before {present}"), |it| it.to_string());
+            let kept: Vec<_> = old.history.versions().iter().map(u64::to_string).collect();
+            let message =
+                format!("extension {name:?} has no version {wanted}; it has {}", kept.join(", "));
+            return Err(Error::new(ErrorKind::NotFound, message));
+        };
+        let (history, code) = (old.history.with(*entry), self.0.shelf.needed_code(&entry.digest)?);
+        self.0.shelf.put(name, &history, None)?;
+        *old = Extension::new(history, None, old.log.clone());
+        let info = old.info(name, code);
+        self.0.publish(&installed);
+        Ok(info)
     }
 
     /// Removes an extension and its log. Calls under way finish, and its records stay.
@@ -137,12 +200,8 @@ impl Extensions {
     /// Every extension, by name.
     pub fn list(&self) -> Result<Vec<ExtensionInfo>, Error> {
         let installed = self.0.installed.lock();
-        let describe = |(name, Extension { entry, library, .. }): (&String, &Extension)| {
-            let functions = match library {
-                Err(Unloaded::Disabled(_)) => Vec::new(),
-                _ => self.0.shelf.needed_code(&entry.digest)?.functions,
-            };
-            Ok(ExtensionInfo { name: name.clone(), version: entry.version, functions })
+        let describe = |(name, extension): (&String, &Extension)| {
+            Ok(extension.info(name, self.0.shelf.needed_code(&extension.history.present.digest)?))
         };
         installed.extensions.iter().map(describe).collect()
     }
@@ -152,10 +211,10 @@ impl Extensions {
         self.0.installed.lock().extensions.len()
     }
 
-    /// The newest lines of an extension's log, oldest first.
-    pub fn logs(&self, name: &str) -> Result<Vec<LogLine>, Error> {
+    /// The lines that an extension's log has from the one numbered `from` on, oldest first.
+    pub fn logs(&self, name: &str, from: u64) -> Result<Vec<LogLine>, Error> {
         let log = self.0.installed.lock().extensions.get(name).map(|it| it.log.clone());
-        Ok(log.ok_or_else(|| no_extension(name.as_bytes()))?.lines())
+        Ok(log.ok_or_else(|| no_extension(name.as_bytes()))?.lines(from))
     }
 
     /// The limits in force. They start as the runtime's.
@@ -224,7 +283,7 @@ impl Inner {
 
 impl Installed {
     fn stored_bytes(&self) -> u64 {
-        self.extensions.values().map(|extension| extension.entry.stored_bytes).sum()
+        self.extensions.values().map(|extension| extension.history.stored_bytes()).sum()
     }
 
     fn check_room_for(&self, name: &str) -> Result<(), Error> {
@@ -239,13 +298,11 @@ impl Installed {
 
     fn functions(&self, kills: &Arc<Kills>) -> Functions {
         let mut functions = Functions::default();
-        for (name, Extension { library, log, .. }) in &self.extensions {
-            match library {
+        for (name, extension) in &self.extensions {
+            match &extension.library {
                 Ok(library) => functions.callable.extend(
-                    Function::all_of(library, self.limits, log, kills).map(|function| {
-                        let full_name = format!("{name}.{}", function.name);
-                        (full_name.into_bytes().into(), Arc::new(function))
-                    }),
+                    Function::all_of(name, extension, library, self.limits, kills)
+                        .map(|it| (it.full_name.as_bytes().into(), Arc::new(it))),
                 ),
                 Err(unloaded) => _ = functions.unloaded.insert(name.clone(), unloaded.clone()),
             }

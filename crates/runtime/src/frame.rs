@@ -50,6 +50,8 @@ pub enum Exit {
     Returned,
     Yielded,
     SetAside,
+    /// Until what it has read changes, or this time.
+    Waits(u64),
     Failed(Error),
 }
 
@@ -89,6 +91,7 @@ impl Frame {
             fuel: 0,
             output: Buffer { start: ptr::dangling_mut(), len: 0, capacity: 0 },
             heap: state.arena.empty_heap(),
+            is_caller_typed: false,
         };
         let inner = Inner {
             context,
@@ -116,7 +119,8 @@ impl Frame {
     pub fn memory_bytes(&mut self) -> usize {
         let Inner { context, state, aside, .. } = self.inner();
         let aside_bytes = aside.as_ref().map_or(0, |aside| STACK_BYTES + aside.out.len());
-        let kept_bytes = state.args.capacity() + state.lines.memory_bytes();
+        let watch_bytes = state.watch.as_ref().map_or(0, |watch| watch.memory_bytes());
+        let kept_bytes = state.args.capacity() + state.lines.memory_bytes() + watch_bytes;
         size_of::<Inner>() + FIRST_BYTES + state.used_bytes(context) + kept_bytes + aside_bytes
     }
 
@@ -125,7 +129,7 @@ impl Frame {
         let Inner { context, state, aside, .. } = self.inner();
         // The code may have used more of its heap than it had noted.
         (context.heap.next, context.output.len) = (context.heap.end, 0);
-        (state.stop, *aside) = (None, None);
+        (state.stop, state.waits_until_ms, *aside) = (None, None, None);
         self.clear();
     }
 
@@ -138,18 +142,19 @@ impl Frame {
 
     /// Takes a copy of the next call's arguments, which must last through its yields and attempts.
     #[inline]
-    pub fn set_args(&mut self, args: &[u8]) {
+    pub fn set_args(&mut self, args: &[u8], is_caller_typed: bool) {
         assert!(!self.is_suspended());
         let Inner { context, state, .. } = self.inner();
         state.args.clear();
         state.args.extend_from_slice(args);
-        context.args = Slice::new(&state.args);
+        (context.args, context.is_caller_typed) = (Slice::new(&state.args), is_caller_typed);
     }
 
-    /// Lets go of the large arguments of a call that has ended.
+    /// Readies it for another call, and lets go of large arguments.
     #[inline]
-    pub fn trim(&mut self) {
+    pub fn end_call(&mut self) {
         let Inner { context, state, .. } = self.inner();
+        (state.once, state.started_ms) = (None, None);
         if state.args.capacity() > KEPT_BYTES {
             (state.args, context.args) = (Vec::new(), Slice::new(&[]));
         }
@@ -249,6 +254,11 @@ impl Frame {
             Left::Returned => None,
             Left::Failed => Some(ErrorKind::Function),
             Left::BadArguments => Some(ErrorKind::Invalid),
+            Left::Abandoned if state.waits_until_ms.is_some() => {
+                let exit = Exit::Waits(state.waits_until_ms.unwrap_or_default());
+                self.abandon();
+                return exit;
+            }
             _ => {
                 let error = state.stop.take().unwrap_or_else(|| fault_error(left, scope));
                 return self.fail(error);
@@ -288,7 +298,7 @@ fn fault_error(left: Left, scope: &Scope) -> Error {
             STACK_BYTES >> 20
         ));
     }
-    let (tenant, function) = (scope.tenant.id().0, &scope.function.name);
+    let (tenant, function) = (scope.tenant.id().0, &scope.function.full_name);
     tracing::error!(tenant, function, "extension code faulted, which safe Rust does only to abort");
     scope.function.kills.note("the call aborted, or faulted".to_owned())
 }

@@ -9,15 +9,19 @@ use tenon_protocol::{Error, ErrorKind};
 use tenon_sdk::abi;
 use tenon_store::Table;
 
+use crate::extensions::Extension;
 use crate::library::Library;
 use crate::log::Log;
+use crate::stats::Stats;
 use crate::{Kills, Limits, quoted};
 
 /// A function that can be called. It keeps its version of its extension loaded.
 pub struct Function {
     pub(crate) entry: abi::Function,
     pub(crate) limits: Limits,
-    pub(crate) name: String,
+    /// As `extension.function`.
+    pub(crate) full_name: String,
+    pub(crate) stats: Arc<Stats>,
     pub(crate) log: Arc<Log>,
     pub(crate) kills: Arc<Kills>,
     routing_table: AtomicU32,
@@ -26,23 +30,32 @@ pub struct Function {
 }
 
 impl Function {
-    /// Those of `library`, in the order of its source.
+    /// Those of the extension `name`, which has this library, in the order of its source.
     pub(crate) fn all_of(
+        name: &str,
+        extension: &Extension,
         library: &Arc<Library>,
         limits: Limits,
-        log: &Arc<Log>,
         kills: &Arc<Kills>,
     ) -> impl Iterator<Item = Self> {
-        library.entries.iter().map(move |(name, entry)| Self {
+        let stats = extension
+            .stats
+            .get_or_init(|| library.entries.iter().map(|_| Arc::default()).collect());
+        library.entries.iter().zip(stats).map(move |((own_name, entry), stats)| Self {
             entry: *entry,
             limits,
-            name: name.clone(),
-            log: log.clone(),
+            full_name: format!("{name}.{own_name}"),
+            stats: stats.clone(),
+            log: extension.log.clone(),
             kills: kills.clone(),
             routing_table: AtomicU32::new(0),
             has_written: AtomicBool::new(false),
             _library: library.clone(),
         })
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        self.full_name.split_once('.').map_or(&self.full_name, |(_, name)| name)
     }
 
     /// The table in which its calls last used their first argument as a key: the one to prefetch.
@@ -117,7 +130,7 @@ impl Functions {
             return Error::new(ErrorKind::NotFound, message);
         };
         let siblings = self.callable.iter().filter(|(other, _)| other.starts_with(&name[..=dot]));
-        let mut siblings: Vec<_> = siblings.map(|(_, function)| function.name.as_str()).collect();
+        let mut siblings: Vec<_> = siblings.map(|(_, function)| function.name()).collect();
         if siblings.is_empty() {
             return no_extension(&name[..dot]);
         }

@@ -53,7 +53,7 @@ macro_rules! host_table {
                 unsafe { serve(context, |$call| $body) }
             }
             $name
-        },)* panic };
+        },)* panic, wait };
     };
 }
 
@@ -70,6 +70,9 @@ host_table! {
     }
     fn delete(call, table: u32, key: Slice) { call.write(Table::new(table), key.get(), None) }
     fn now_ms(call) -> u64 { Ok(call.state.txn.now_ms(call.scope.tenant)) }
+    fn started_ms(call) -> u64 {
+        Ok(call.state.started_ms.unwrap_or_else(|| call.state.txn.now_ms(call.scope.tenant)))
+    }
     fn random(call) -> u64 { call.random() }
     fn log(call, text: Slice) { call.log(text.get()) }
     fn refuel(call) -> bool { call.refuel() }
@@ -83,4 +86,13 @@ host_table! {
 unsafe extern "C" fn panic(context: *mut Context, text: Slice) -> ! {
     // SAFETY: as for the other host functions.
     match unsafe { serve(context, |call| call.panic(text.get())) } {}
+}
+
+unsafe extern "C" fn wait(context: *mut Context, until_ms: u64) -> ! {
+    // SAFETY: as for the other host functions. This needs nothing of the host's stack.
+    unsafe {
+        let inner = context.cast::<Inner>();
+        (*inner).state.waits_until_ms = Some(until_ms);
+        Switch::leave(&raw mut (*inner).switch, Left::Abandoned)
+    }
 }

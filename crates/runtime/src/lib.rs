@@ -20,6 +20,7 @@
 //! is not theirs to the handlers that were there before.
 
 mod arena;
+mod attempt;
 mod call;
 mod embedded;
 mod error;
@@ -32,6 +33,7 @@ mod library;
 mod loading;
 mod log;
 mod meter;
+mod once;
 mod rate;
 mod record;
 mod running;
@@ -39,14 +41,16 @@ mod runtime;
 mod saved;
 mod signals;
 mod stack;
+mod stats;
 mod thread;
 mod watchdog;
 
-pub use call::{Call, Progress, Runner};
+pub use call::{Call, Invocation, Progress, Runner};
 pub use error::{check_name, quoted, store_error};
 pub use extensions::Extensions;
 pub use function::Function;
 pub use kills::Kills;
+pub use once::REPLIES;
 #[doc(hidden)]
 pub use rate::Rate;
 #[doc(hidden)]
@@ -54,5 +58,5 @@ pub use record::Reserved;
 pub use runtime::{Limits, Runtime};
 pub use saved::{SavedExtension, saved_extensions, sweep_extensions};
 pub use tenon_protocol::control::{ExtensionInfo, FunctionInfo, LogLine, Pushed};
-pub use tenon_protocol::{Error, ErrorKind, FromValue, IntoArgs, Value};
+pub use tenon_protocol::{Error, ErrorKind, FromValue, IntoArgs, Typed, Value};
 pub use watchdog::Pace;

@@ -13,7 +13,7 @@ use hashbrown::HashMap;
 use libloading::os::unix::{Library as Dylib, RTLD_LOCAL, RTLD_NOW};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tenon_protocol::control::FunctionInfo;
+
 use tenon_protocol::{Error, ErrorKind};
 use tenon_sandbox_compiler::Artifact;
 use tenon_sdk::abi::{self, Manifest};
@@ -26,16 +26,23 @@ pub struct Code {
     pub file_name: String,
     pub source: String,
     pub abi_version: u32,
-    pub functions: Vec<FunctionInfo>,
+    pub functions: Vec<Described>,
     pub warnings: String,
     dylib: Vec<u8>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Described {
+    pub name: String,
+    pub signature: String,
+    pub doc: String,
 }
 
 impl Code {
     pub fn new(file_name: &str, source: &str, artifact: Artifact) -> Self {
         let Artifact { dylib, functions, warnings } = artifact;
         let functions = (functions.into_iter())
-            .map(|it| FunctionInfo { name: it.name, signature: it.signature, doc: it.doc })
+            .map(|it| Described { name: it.name, signature: it.signature, doc: it.doc })
             .collect();
         let (file_name, source) = (file_name.to_owned(), source.to_owned());
         Self { file_name, source, abi_version: abi::VERSION, functions, warnings, dylib }

@@ -74,14 +74,15 @@ impl Named {
         let (Some(inner), name) = (self.0.upgrade(), &self.1) else { return Ok(()) };
         let wanted = inner.installed.lock().extensions.get(name).and_then(|extension| {
             let unloaded = extension.library.as_ref().err()?;
-            unloaded.refusal().is_none().then_some(extension.entry)
+            unloaded.refusal().is_none().then_some(extension.history.present)
         });
         let Some(entry) = wanted else { return Ok(()) };
         let Some(made) = make(&inner, entry) else { return Err(inner) };
 
         let mut installed = inner.installed.lock();
         let extension = installed.extensions.get_mut(name);
-        let Some(extension) = extension.filter(|it| it.entry == entry && it.library.is_err())
+        let Some(extension) =
+            extension.filter(|it| it.history.present == entry && it.library.is_err())
         else {
             return Ok(());
         };
@@ -91,9 +92,9 @@ impl Named {
             explain(name, &cause)
         });
         if is_loaded && entry.abi_version != abi::VERSION {
-            extension.entry.abi_version = abi::VERSION;
+            extension.history.present.abi_version = abi::VERSION;
             // After a failure, the next start only looks at it once more.
-            _ = inner.shelf.update(name, extension.entry);
+            _ = inner.shelf.put(name, &extension.history, None);
         }
         inner.publish(&installed);
         drop(installed);

@@ -56,6 +56,7 @@ pub struct Log {
 #[derive(Default)]
 struct Kept {
     lines: VecDeque<LogLine>,
+    next_number: u64,
     /// How many lines the rate has refused since the last that it let through, and the latest.
     dropped: Option<(u64, LogLine)>,
 }
@@ -69,10 +70,10 @@ impl Log {
     pub fn append(&self, function: &str, at_ms: u64, lines: Lines, bytes_per_sec: u64) {
         let mut kept = self.kept.lock();
         for text in lines.0 {
-            let line = LogLine { at_ms, function: function.to_owned(), text };
+            let line = LogLine { number: 0, at_ms, function: function.to_owned(), text };
             if self.paper.rate.try_take(cost(&line) as u64, bytes_per_sec) {
                 let notice = kept.dropped.take().map(notice_of);
-                notice.into_iter().chain([line]).for_each(|line| self.keep(&mut kept.lines, line));
+                notice.into_iter().chain([line]).for_each(|line| self.keep(&mut kept, line));
             } else {
                 kept.dropped =
                     Some((kept.dropped.as_ref().map_or(1, |(count, _)| count + 1), line));
@@ -80,12 +81,16 @@ impl Log {
         }
     }
 
-    pub fn lines(&self) -> Vec<LogLine> {
+    /// Those from the one numbered `from` on.
+    pub fn lines(&self, from: u64) -> Vec<LogLine> {
         let kept = self.kept.lock();
-        kept.lines.iter().cloned().chain(kept.dropped.clone().map(notice_of)).collect()
+        let notice =
+            kept.dropped.clone().map(|it| LogLine { number: kept.next_number, ..notice_of(it) });
+        kept.lines.iter().chain(&notice).filter(|line| line.number >= from).cloned().collect()
     }
 
-    fn keep(&self, lines: &mut VecDeque<LogLine>, line: LogLine) {
+    fn keep(&self, Kept { lines, next_number, .. }: &mut Kept, mut line: LogLine) {
+        (line.number, *next_number) = (*next_number, *next_number + 1);
         let memory = &self.paper.memory;
         memory.add(cost(&line));
         lines.push_back(line);

@@ -10,7 +10,7 @@ use tenon_store::Table;
 /// | Table | Key | Value |
 /// | --- | --- | --- |
 /// | 1 | a tenant's name, or the operator's | its id, its token's hash and its quotas |
-/// | 2 | a tenant's id, big-endian | the name, version and digest of each of its extensions |
+/// | 2 | a tenant's id, big-endian | the name of each of its extensions, with the number and digest of each kept version |
 /// | 3 | a digest | the source, and what it was built into |
 /// | 4 | a digest | how many extensions have that source |
 pub trait Reserved: Serialize + DeserializeOwned {

@@ -3,13 +3,14 @@
 use arrayvec::ArrayVec;
 use tenon_protocol::{Error, ErrorKind, List};
 use tenon_sdk::abi::{Context, Found, Slice};
-use tenon_store::engine::{Change, Key, Miss, PREFETCH_KEYS, Seen, Turn, Txn};
+use tenon_store::engine::{Change, Key, Miss, PREFETCH_KEYS, Seen, Turn, Txn, Watch};
 use tenon_store::{Table, Tenant};
 
 use crate::arena::Arena;
 use crate::frame::Output;
 use crate::log::Lines;
 use crate::meter::{IsWanted, Meter};
+use crate::once::Once;
 use crate::{Function, store_error};
 
 /// What one stretch of a call runs in.
@@ -33,6 +34,13 @@ pub struct State {
 
     /// Why the attempt is being abandoned.
     pub stop: Option<Error>,
+    pub waits_until_ms: Option<u64>,
+
+    /// These last from one attempt to the next: the call's idempotency key, what it waits for, and the
+    /// time of its first attempt that waited.
+    pub once: Option<Box<Once>>,
+    pub watch: Option<Watch>,
+    pub started_ms: Option<u64>,
     random: Vec<u64>,
 }
 

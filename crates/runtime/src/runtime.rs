@@ -1,8 +1,8 @@
 //! What all tenants' extensions share: the compiler, the loaded libraries and the limits.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::path::PathBuf;
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, OnceLock, mpsc};
 use std::thread;
 use std::time::Duration;
 
@@ -60,10 +60,14 @@ impl Default for Limits {
 pub struct Runtime {
     shared: Arc<Shared>,
     pub(crate) limits: Limits,
+    /// What each source has been built into, if that is to be remembered.
+    built: Option<Arc<Mutex<HashMap<Digest, Built>>>>,
 }
 
 /// Names a source: the hash of its file's name and text.
 pub type Digest = [u8; 32];
+
+type Built = Arc<OnceLock<Result<Code, Error>>>;
 
 struct Shared {
     compiler: Compiler,
@@ -92,13 +96,20 @@ impl Runtime {
             rebuilder: Background::start("rebuilder"),
             log_memory: Commons::new(LOG_MEMORY_BYTES, LOG_PERCENT),
         };
-        Self { shared: Arc::new(shared), limits: Limits::DEFAULT }
+        Self { shared: Arc::new(shared), limits: Limits::DEFAULT, built: None }
     }
 
     /// The same runtime, with other limits for the [`Extensions`](crate::Extensions) made from it.
     #[must_use]
     pub fn with_limits(self, limits: Limits) -> Self {
         Self { limits, ..self }
+    }
+
+    /// The same runtime, which builds a source once for any number of stores, and so never forgets
+    /// one. For tests.
+    #[must_use]
+    pub fn remembering_builds(self) -> Self {
+        Self { built: Some(Arc::default()), ..self }
     }
 
     /// Finds `rustc` and builds the SDK, which the first push would otherwise wait for.
@@ -117,8 +128,13 @@ impl Runtime {
         file_name: &str,
         source: &str,
     ) -> Result<(Arc<Library>, Code), Error> {
-        let artifact = self.shared.compiler.build(file_name, source).map_err(build_error)?;
-        let code = Code::new(file_name, source, artifact);
+        let build = || {
+            let artifact = self.shared.compiler.build(file_name, source).map_err(build_error)?;
+            Ok(Code::new(file_name, source, artifact))
+        };
+        let built =
+            self.built.as_ref().map(|built| built.lock().entry(digest).or_default().clone());
+        let code = built.map_or_else(build, |built| built.get_or_init(build).clone())?;
         Ok((self.load(digest, &code)?, code))
     }
 

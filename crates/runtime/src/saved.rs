@@ -25,8 +25,8 @@ pub struct SavedExtension {
 /// The extensions that `store` holds for a tenant, by name, at one instant. It loads no code.
 pub fn saved_extensions(store: &Store, tenant: TenantId) -> Result<Vec<SavedExtension>, Error> {
     transact(store, |tx| {
-        let saved = listing(tx, tenant)?.into_iter().map(|(name, entry)| {
-            let Code { file_name, source, .. } = code(tx, &entry.digest)?;
+        let saved = listing(tx, tenant)?.into_iter().map(|(name, history)| {
+            let Code { file_name, source, .. } = code(tx, &history.present.digest)?;
             Ok(SavedExtension { name, file_name, source })
         });
         saved.collect()
@@ -45,7 +45,7 @@ pub fn sweep_extensions(store: &Store) -> Result<(), Error> {
     Ok(())
 }
 
-/// The present version of an extension.
+/// One version of an extension.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Entry {
     pub version: u64,
@@ -61,8 +61,41 @@ impl Entry {
     }
 }
 
+/// The versions of an extension that are kept.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct History {
+    pub present: Entry,
+    /// By rising version. After a rollback, some are later than the present one.
+    pub others: Vec<Entry>,
+}
+
+impl History {
+    pub fn entries(&self) -> impl Iterator<Item = &Entry> {
+        self.others.iter().chain([&self.present])
+    }
+
+    /// In rising order.
+    pub fn versions(&self) -> Vec<u64> {
+        let mut versions: Vec<_> = self.entries().map(|entry| entry.version).collect();
+        versions.sort_unstable();
+        versions
+    }
+
+    pub fn stored_bytes(&self) -> u64 {
+        self.entries().map(|entry| entry.stored_bytes).sum()
+    }
+
+    /// The same versions and `present`, which is then the present one.
+    pub fn with(&self, present: Entry) -> Self {
+        let mut others: Vec<_> =
+            self.entries().filter(|it| it.version != present.version).copied().collect();
+        others.sort_unstable_by_key(|entry| entry.version);
+        Self { present, others }
+    }
+}
+
 #[derive(Default, Serialize, Deserialize)]
-struct Listing(BTreeMap<String, Entry>);
+struct Listing(BTreeMap<String, History>);
 
 impl Reserved for Listing {
     const TABLE: Table = Table::new(2);
@@ -74,7 +107,7 @@ impl Reserved for Code {
     const FORMAT: u8 = 1;
 }
 
-/// How many extensions have one source. Its [`Code`] goes with the last.
+/// How many versions of extensions have one source. Its [`Code`] goes with the last.
 #[derive(Default, Serialize, Deserialize)]
 struct Uses(u64);
 
@@ -90,7 +123,7 @@ pub struct Shelf {
 }
 
 impl Shelf {
-    pub fn entries(&self) -> Result<BTreeMap<String, Entry>, Error> {
+    pub fn entries(&self) -> Result<BTreeMap<String, History>, Error> {
         transact(&self.store, |tx| listing(tx, self.tenant))
     }
 
@@ -111,38 +144,33 @@ impl Shelf {
         })
     }
 
-    /// Changes the entry of an extension, but not its source.
-    pub fn update(&self, name: &str, entry: Entry) -> Result<(), Error> {
-        self.change(|_, entries| {
-            entries.get_mut(name).into_iter().for_each(|old| *old = entry);
-            Ok(())
-        })
-    }
-
-    /// Saves an extension, in place of any with its name.
-    pub fn put(&self, name: &str, entry: Entry, code: &Code) -> Result<(), Error> {
+    /// Saves an extension, in place of any with its name. `code` is that of its present version,
+    /// unless that was saved before.
+    pub fn put(&self, name: &str, history: &History, code: Option<&Code>) -> Result<(), Error> {
         if self.store.tenant(self.tenant).is_none() {
             return Err(store_error(tenon_store::Error::TenantRemoved));
         }
-        self.change(|tx, entries| {
-            let Uses(uses) = read(tx, &entry.digest)?.unwrap_or_default();
-            write(tx, &entry.digest, &Uses(uses + 1))?;
-            write(tx, &entry.digest, code)?;
-            entries.insert(name.to_owned(), entry).map_or(Ok(()), |old| release(tx, old))
+        self.change(|tx, all| {
+            for Entry { digest, .. } in history.entries() {
+                let Uses(uses) = read(tx, digest)?.unwrap_or_default();
+                write(tx, digest, &Uses(uses + 1))?;
+            }
+            code.map_or(Ok(()), |code| write(tx, &history.present.digest, code))?;
+            release(tx, all.insert(name.to_owned(), history.clone()))
         })
     }
 
     pub fn remove(&self, name: &str) -> Result<(), Error> {
-        self.change(|tx, entries| entries.remove(name).map_or(Ok(()), |old| release(tx, old)))
+        self.change(|tx, all| release(tx, all.remove(name)))
     }
 
     pub fn clear(&self) -> Result<(), Error> {
-        self.change(|tx, all| std::mem::take(all).into_values().try_for_each(|it| release(tx, it)))
+        self.change(|tx, all| release(tx, std::mem::take(all).into_values()))
     }
 
     fn change(
         &self,
-        edit: impl Fn(&mut Transaction, &mut BTreeMap<String, Entry>) -> Result<(), Failure>,
+        edit: impl Fn(&mut Transaction, &mut BTreeMap<String, History>) -> Result<(), Failure>,
     ) -> Result<(), Error> {
         let key = self.tenant.0.to_be_bytes();
         transact(&self.store, |tx| {
@@ -180,7 +208,7 @@ fn write<T: Reserved>(tx: &mut Transaction, key: &[u8], record: &T) -> Result<()
     Ok(tx.put(T::TABLE, key, record.encode())?)
 }
 
-fn listing(tx: &mut Transaction, tenant: TenantId) -> Result<BTreeMap<String, Entry>, Failure> {
+fn listing(tx: &mut Transaction, tenant: TenantId) -> Result<BTreeMap<String, History>, Failure> {
     Ok(read::<Listing>(tx, &tenant.0.to_be_bytes())?.unwrap_or_default().0)
 }
 
@@ -189,11 +217,16 @@ fn code(tx: &mut Transaction, digest: &Digest) -> Result<Code, Failure> {
     read(tx, digest)?.ok_or_else(missing).map_err(Failure)
 }
 
-fn release(tx: &mut Transaction, Entry { digest, .. }: Entry) -> Result<(), Failure> {
-    if let Some(Uses(uses @ 2..)) = read(tx, &digest)? {
-        return write(tx, &digest, &Uses(uses - 1));
+fn release(tx: &mut Transaction, gone: impl IntoIterator<Item = History>) -> Result<(), Failure> {
+    for history in gone {
+        for Entry { digest, .. } in history.entries() {
+            match read(tx, digest)? {
+                Some(Uses(uses @ 2..)) => write(tx, digest, &Uses(uses - 1))?,
+                _ => [Uses::TABLE, Code::TABLE]
+                    .into_iter()
+                    .try_for_each(|it| tx.delete(it, digest).map(drop))?,
+            }
+        }
     }
-    tx.delete(Uses::TABLE, digest)?;
-    tx.delete(Code::TABLE, digest)?;
     Ok(())
 }

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use tenon_protocol::List;
 use tenon_runtime::{
-    Call, Error, ErrorKind, Extensions, FromValue, IntoArgs, Limits, Pace, Progress, Runner,
-    Runtime, Value,
+    Call, Error, ErrorKind, Extensions, FromValue, IntoArgs, Invocation, Limits, Pace, Progress,
+    Runner, Runtime, Value,
 };
 use tenon_store::engine::with_turn;
 use tenon_store::{Options, Store, Table};
@@ -60,7 +60,7 @@ fn begin(store: &Store, extensions: &Extensions, function: &str, args: impl Into
         let function = extensions.find(function.as_bytes(), turn).unwrap();
         runner.start(
             (function, store),
-            (List::checked(&encoded), None),
+            Invocation { args: List::checked(&encoded), ..Invocation::default() },
             (turn, Waker::noop()),
             &mut Vec::new(),
         )
@@ -78,9 +78,10 @@ fn finish<T: FromValue + Send>(mut call: Call) -> Result<T, Error> {
         loop {
             match with_turn(|turn| runner.resume(call, (turn, Waker::noop()), &mut out)) {
                 Progress::Ended(outcome) => return outcome.and_then(|()| T::decode(&out)),
-                Progress::Yielded(rest) | Progress::SetAside(rest) | Progress::Waiting(rest) => {
-                    call = rest
-                }
+                Progress::Yielded(rest)
+                | Progress::SetAside(rest)
+                | Progress::Waiting(rest)
+                | Progress::Asleep(rest) => call = rest,
             }
         }
     };
@@ -123,7 +124,7 @@ fn a_panic_is_an_error_with_its_line_and_leaves_no_write() {
         "panicked at probe.rs:9:5: index out of bounds: the len is 1 but the index is 1"
     );
     assert_eq!(store.get(T, "key"), Ok(None));
-    assert_eq!(probe.logs("probe").unwrap()[0].text, message);
+    assert_eq!(probe.logs("probe", 0).unwrap()[0].text, message);
     assert_eq!(probe.call("probe.write_and_panic", (0,)), Ok(true));
     assert_eq!(store.get(T, "key").unwrap().unwrap(), "value");
 }
@@ -133,7 +134,7 @@ fn an_error_at_any_depth_undoes_the_writes_and_keeps_the_log() {
     let (store, probe) = probe();
     assert_eq!(failure(&probe, "probe.write_and_fail", (), ErrorKind::Function), "on purpose");
     assert_eq!(store.get(T, "key"), Ok(None));
-    let line = &probe.logs("probe").unwrap()[0];
+    let line = &probe.logs("probe", 0).unwrap()[0];
     assert_eq!((&*line.function, &*line.text), ("write_and_fail", "about to fail"));
 }
 
@@ -198,7 +199,7 @@ fn a_held_record_survives_cleaning_and_the_stale_attempt_leaves_no_trace() {
     store.clean();
     assert_eq!(finish(call), Ok(vec![2u8; 1000]));
     assert_eq!(store.get(T, "copy").unwrap().unwrap(), [2; 1000]);
-    assert_eq!(probe.logs("probe").unwrap().len(), 1);
+    assert_eq!(probe.logs("probe", 0).unwrap().len(), 1);
 }
 
 #[test]
@@ -228,7 +229,7 @@ fn a_call_under_way_finishes_on_the_old_version_which_is_then_unloaded() {
     await_loaded(1);
 
     probe.remove("probe").unwrap();
-    assert_eq!(probe.list().unwrap(), []);
+    assert_eq!(probe.count(), 0);
     await_loaded(0);
 }
 
@@ -242,5 +243,5 @@ fn tenants_share_a_library_but_neither_records_nor_logs() {
     first.call::<bool>("probe.write_and_panic", (0,)).unwrap();
     failure(&first, "probe.write_and_fail", (), ErrorKind::Function);
     assert_eq!(second.call("other-name.get_many", ("key",)), Ok(vec![None::<String>]));
-    assert_eq!(second.logs("other-name"), Ok(Vec::new()));
+    assert_eq!(second.logs("other-name", 0), Ok(Vec::new()));
 }

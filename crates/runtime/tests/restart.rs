@@ -2,8 +2,7 @@
 
 use tempfile::TempDir;
 use tenon_runtime::{
-    ErrorKind, Extensions, FunctionInfo, Runtime, SavedExtension, saved_extensions,
-    sweep_extensions,
+    ErrorKind, Extensions, Runtime, SavedExtension, saved_extensions, sweep_extensions,
 };
 use tenon_sdk::abi;
 use tenon_store::{Options, Store, Table};
@@ -11,7 +10,7 @@ use tenon_store::{Options, Store, Table};
 const CODE: Table = Table::new(3);
 
 /// A record of [`CODE`]: format, file name, source, ABI version, functions, warnings and dylib.
-type Code = (u8, String, String, u32, Vec<FunctionInfo>, String, Vec<u8>);
+type Code = (u8, String, String, u32, Vec<[String; 3]>, String, Vec<u8>);
 
 fn answering(number: u32) -> String {
     format!("use tenon_sdk::prelude::*;\n\npub async fn ask(_db: &Db) -> u32 {{ {number} }}\n")
@@ -57,7 +56,7 @@ fn extensions_come_back_with_their_versions_and_nothing_is_built() {
         assert_eq!(extensions.list().unwrap(), before);
         assert_eq!((before.len(), before[0].version), (1, 2));
         assert_eq!((extensions.call("kept.ask", ()), others.call("same.ask", ())), (Ok(2), Ok(2)));
-        assert_eq!((runtime.loaded_libraries(), stored_code(store).len()), (1, 1));
+        assert_eq!((runtime.loaded_libraries(), stored_code(store).len()), (1, 2));
         assert_eq!(builds.read_dir().unwrap().count(), 0, "the compiler has made its cache");
 
         let (name, file_name) = ("same".to_owned(), "a.rs".to_owned());

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use tenon_protocol::List;
 use tenon_runtime::{
-    Call, Error, ErrorKind, Extensions, FromValue, IntoArgs, Limits, Pace, Progress, Runner,
-    Runtime,
+    Call, Error, ErrorKind, Extensions, FromValue, IntoArgs, Invocation, Limits, Pace, Progress,
+    Runner, Runtime,
 };
 use tenon_store::engine::with_turn;
 use tenon_store::{Options, Store, Table};
@@ -51,7 +51,8 @@ fn hop<T: FromValue>(
                 Some(call) => runner.resume(call, (turn, Waker::noop()), &mut out),
                 None => {
                     let found = extensions.find(function.as_bytes(), turn).unwrap();
-                    let args = (List::checked(&encoded), None);
+                    let args =
+                        Invocation { args: List::checked(&encoded), ..Invocation::default() };
                     runner.start(
                         (found, extensions.tenant()),
                         args,
@@ -69,7 +70,10 @@ fn hop<T: FromValue>(
             Progress::Ended(outcome) => {
                 return (outcome.and_then(|()| T::decode(result)), set_aside);
             }
-            Progress::SetAside(rest) | Progress::Yielded(rest) | Progress::Waiting(rest) => {
+            Progress::SetAside(rest)
+            | Progress::Yielded(rest)
+            | Progress::Waiting(rest)
+            | Progress::Asleep(rest) => {
                 assert!(result.is_empty());
                 between(call.insert(rest));
             }
@@ -161,7 +165,7 @@ fn a_call_that_is_rewound_lets_go_of_its_stack_and_starts_over() {
 fn a_log_keeps_to_its_rate_and_says_what_it_dropped() {
     let extensions = tenant(Limits { log_bytes_per_sec: 1000, ..PATIENT });
     extensions.call::<()>("runaway.chatter", (500,)).unwrap();
-    let lines = extensions.logs("runaway").unwrap();
+    let lines = extensions.logs("runaway", 0).unwrap();
     assert!((10..100).contains(&lines.len()), "{}", lines.len());
     assert!(lines.last().unwrap().text.starts_with("[lines dropped"));
 }

@@ -102,7 +102,15 @@ impl<'a, K: Key, V: Serialize + DeserializeOwned> OrderedMap<'a, K, V> {
     }
 
     fn between(&self, lower: Vec<u8>, upper: Option<Vec<u8>>) -> Scan<'_, K, V> {
-        Scan { map: self, lower, upper, after: None, is_reversed: false, limit: usize::MAX }
+        Scan {
+            map: self,
+            lower,
+            upper,
+            after: None,
+            is_reversed: false,
+            skipped: 0,
+            limit: usize::MAX,
+        }
     }
 }
 
@@ -114,6 +122,7 @@ pub struct Scan<'a, K, V> {
     upper: Option<Vec<u8>>,
     after: Option<Vec<u8>>,
     is_reversed: bool,
+    skipped: usize,
     limit: usize,
 }
 
@@ -126,6 +135,11 @@ impl<K: Key, V: DeserializeOwned> Scan<'_, K, V> {
     /// Resumes an earlier scan: leaves out `key`, and all that come before it in this direction.
     pub fn after(self, key: impl AsKey<K>) -> Self {
         Self { after: Some(bytes_of(&key)), ..self }
+    }
+
+    /// Leaves out its first `count` entries. Their leaves are read, so `after` is the way to page.
+    pub fn skip(self, count: usize) -> Self {
+        Self { skipped: count, ..self }
     }
 
     /// Ends after `limit` entries.
@@ -174,16 +188,17 @@ impl<K: Key, V: DeserializeOwned> Scan<'_, K, V> {
     }
 
     async fn walk(self, mut visit: impl FnMut(Node, Range<usize>) -> Result<()>) -> Result<()> {
-        let Self { map, mut lower, mut upper, after, is_reversed, mut limit } = self;
+        let Self { map, mut lower, mut upper, after, is_reversed, mut skipped, mut limit } = self;
         match after {
             Some(key) if is_reversed => upper = upper.into_iter().chain([key]).min(),
             Some(key) => lower = lower.max(just_above(key)),
             None => {}
         }
         let visit_some = |leaf: Node, span: Range<usize>| {
-            let len = span.len().min(limit);
-            let start = if is_reversed { span.end - len } else { span.start };
-            limit -= len;
+            let passed = span.len().min(skipped);
+            let len = (span.len() - passed).min(limit);
+            let start = if is_reversed { span.end - passed - len } else { span.start + passed };
+            (skipped, limit) = (skipped - passed, limit - len);
             visit(leaf, start..start + len).map(|()| limit > 0)
         };
         map.tree.walk((&lower, upper.as_deref()), is_reversed, visit_some).await

@@ -87,6 +87,7 @@ impl Resources {
             connections: self.connections.join(),
             calls: self.calls.join(),
             memory: self.memory.join(),
+            asleep_bytes: 0.into(),
             stranded: self.stranded.join(),
             buffers: self.buffers.each_ref().map(Commons::join),
         })
@@ -116,6 +117,8 @@ pub struct Account {
     /// The calls that are suspended, and the memory of all requests that are.
     pub calls: Share,
     pub memory: Share,
+    /// The part of that memory which is of calls that wait.
+    pub asleep_bytes: AtomicU64,
     /// What those calls keep the store from freeing, counted once for each.
     pub stranded: Share,
     pub buffers: [Share; 2],
@@ -205,7 +208,9 @@ impl Account {
     /// memory is for those to grow in.
     #[inline]
     pub fn is_crowded(&self) -> bool {
-        self.memory.held() != 0 && self.memory.held() >= self.memory.limit() / 2
+        let asleep = self.asleep_bytes.load(Relaxed);
+        let awake = self.memory.held().saturating_sub(asleep);
+        awake != 0 && awake >= self.memory.limit().saturating_sub(asleep) / 2
     }
 }
 

@@ -37,9 +37,13 @@ impl Batch {
         slice: &mut Slice<Tenon>,
     ) -> Result<Next, Error> {
         if self.pending.is_some() {
-            return Ok(match executor.resume(&mut self.pending, slice) {
-                Next::Done if self.position < self.body.len() => Next::Continue,
-                next => next,
+            let next = executor.resume(&mut self.pending, slice);
+            self.pending =
+                self.pending.take().and_then(|pending| self.split_off(pending, next, slice));
+            return Ok(match self.pending {
+                Some(_) => next,
+                None if self.position < self.body.len() => Next::Continue,
+                None => Next::Done,
             });
         }
         let (mut rest, turn) = (&self.body[self.position..], executor.turn);
@@ -49,9 +53,11 @@ impl Batch {
             let mut has_had_enough = false;
             for prepared in &mut group[..count] {
                 let mut missing = None;
-                if let (Path::Missing(name, args), Some(grant)) = (prepared.path, prepared.grant) {
-                    match grant.extensions.poll_find(name, turn, executor.waker) {
-                        Poll::Ready(Ok(function)) => prepared.path = Path::Call(function, args),
+                if let (Path::Unresolved, Some(grant)) = (prepared.path, prepared.grant)
+                    && let Operation::Call { function, .. } = prepared.request().operation
+                {
+                    match grant.extensions.poll_find(function, turn, executor.waker) {
+                        Poll::Ready(Ok(function)) => prepared.path = Path::Resolved(function),
                         Poll::Ready(Err(error)) => missing = Some(error),
                         // The rest waits too, or all its calls would begin at once, past every bound.
                         Poll::Pending => break 'batch (None, Next::Wait),
@@ -59,7 +65,7 @@ impl Batch {
                 }
                 rest = &rest[prepared.encoded.len()..];
                 let Some(grant) = prepared.grant else {
-                    self.refuse(prepared.encoded, slice.replies);
+                    self.refuse(prepared.request(), slice.replies);
                     continue;
                 };
                 tally.count(&grant.account);
@@ -74,14 +80,10 @@ impl Batch {
                 let start = slice.replies.len();
                 let unfinished = executor.start(grant, prepared, slice.replies);
                 executor.hold_if_early(start, slice);
-                if let Some((mut pending, next)) = unfinished {
-                    let is_ordered = self.header.kind == Kind::Pipeline;
-                    let bytes = pending.stage.transaction_bytes();
-                    let Some(claim) = (!is_ordered).then(|| slice.reserve_task(bytes)).flatten()
-                    else {
+                if let Some((pending, next)) = unfinished {
+                    if let Some(pending) = self.split_off(pending, next, slice) {
                         break 'batch (Some(pending), next);
-                    };
-                    slice.spawn(claim, grant.account.clone(), Work::Request(Some(pending)), next);
+                    }
                     if slice.is_spent() || grant.account.is_crowded() {
                         has_had_enough = true;
                         break;
@@ -104,6 +106,23 @@ impl Batch {
         Ok(next)
     }
 
+    /// Makes a request that has not ended a task of its own, or gives it back for the rest to wait on.
+    fn split_off(
+        &self,
+        mut pending: Box<Pending>,
+        next: Next,
+        slice: &mut Slice<Tenon>,
+    ) -> Option<Box<Pending>> {
+        let (is_ordered, bytes) =
+            (self.header.kind == Kind::Pipeline, pending.stage.transaction_bytes());
+        let Some(claim) = (!is_ordered).then(|| slice.reserve_task(bytes, next)).flatten() else {
+            slice.sleep_for = pending.stage.time_left();
+            return Some(pending);
+        };
+        slice.spawn(claim, pending.grant.account.clone(), Work::Request(Some(pending)), next);
+        None
+    }
+
     #[inline]
     fn admit(&self, session: Session) -> Result<&Arc<Grant>, Error> {
         if self.header.view != View::SINGLE {
@@ -117,8 +136,7 @@ impl Batch {
 
     /// Answers a request that was not admitted.
     #[cold]
-    fn refuse(&self, mut encoded: &[u8], out: &mut Vec<u8>) {
-        let request = Request::decode(&mut encoded).expect("it was decoded before");
+    fn refuse(&self, request: Request, out: &mut Vec<u8>) {
         let refusal = self.admit(request.session).err().expect("a refusal is for good");
         reply::encode_error(out, request.id, &refusal);
     }
@@ -127,7 +145,7 @@ impl Batch {
 /// Answers a request that is over its tenant's rate, unless it is a delete.
 #[cold]
 fn passes_rate(account: &Account, prepared: &Prepared, out: &mut Vec<u8>) -> bool {
-    let request = Request::decode(&mut { prepared.encoded }).expect("it was decoded before");
+    let request = prepared.request();
     matches!(request.operation, Operation::Delete { .. })
         || account
             .pass_rate()

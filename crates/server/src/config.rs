@@ -34,8 +34,11 @@ pub enum Durability {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Config {
-    /// The folder for the store, the URL files and builds. It is made if need be.
+    /// The folder for the store and the URL files. It is made if need be.
     pub data: PathBuf,
+    /// Where the SDK and extensions are built, which no other user may be able to write to. All in it can
+    /// be made again. The default is the user's cache folder, so that the SDK is built once for all.
+    pub build_cache: Option<PathBuf>,
     /// The address to serve. The default is `127.0.0.1:7411`; port 0 takes any that is free.
     pub listen: SocketAddr,
     /// With these, every connection speaks TLS.
@@ -66,6 +69,7 @@ impl Config {
     pub fn new(data: impl Into<PathBuf>) -> Self {
         Self {
             data: data.into(),
+            build_cache: None,
             listen: (Ipv4Addr::LOCALHOST, 7411).into(),
             tls: None,
             allow_plaintext: false,

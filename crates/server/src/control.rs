@@ -75,7 +75,10 @@ impl Control {
                 answer.with(extensions()?.push(&name, &file_name, &source)?);
             }
             Command::ListExtensions => answer.with(extensions()?.list()?),
-            Command::ExtensionLogs { name } => answer.with(extensions()?.logs(&name)?),
+            Command::ExtensionLogs { name, from } => answer.with(extensions()?.logs(&name, from)?),
+            Command::RollBackExtension { name, version } => {
+                answer.with(extensions()?.roll_back(&name, version)?)
+            }
             Command::RemoveExtension { name } => answer.with(extensions()?.remove(&name)?),
             Command::ShowServer => answer.with(operator().map(|()| self.server_info())?),
             Command::BeginBackup => {

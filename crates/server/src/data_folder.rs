@@ -35,7 +35,7 @@ impl DataFolder {
         }
     }
 
-    /// Where the SDK and extensions are built. All in it can be made again.
+    /// Where the SDK and extensions are built if the user has no cache folder.
     pub fn builds(&self) -> PathBuf {
         self.path.join("builds")
     }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use tenon_dispatch::{Next, Slice};
-use tenon_protocol::{Error, Operation, Request, RequestId, reply};
-use tenon_runtime::{Progress, Runner, store_error};
+use tenon_protocol::{Error, ErrorKind, Manner, Operation, RequestId, reply};
+use tenon_runtime::{Invocation, Progress, Runner, store_error};
 use tenon_store::Version;
 use tenon_store::engine::{Abort, Change, Record, Turn, Txn};
 
@@ -55,8 +55,14 @@ impl Executor<'_> {
     fn first_slice(&mut self, grant: &Grant, prepared: &Prepared, out: &mut Vec<u8>) -> Unfinished {
         let (id, tenant, context) = (prepared.id, &grant.tenant, (self.turn, self.waker));
         match (prepared.path, &prepared.key) {
-            (Path::Call(function, args), key) => follow(id, out, |out| {
-                self.runner.start((function, tenant), (args, key.as_ref()), context, out)
+            (Path::Call(function, args, is_typed), key) => follow(id, out, |out| {
+                let manner = Manner { is_typed, once: None };
+                self.runner.start(
+                    (function, tenant),
+                    Invocation { args, routing_key: key.as_ref(), manner },
+                    context,
+                    out,
+                )
             }),
             (Path::Get, Some(key)) => match tenant.read(key, self.turn) {
                 Ok(record) => {
@@ -71,10 +77,18 @@ impl Executor<'_> {
 
     /// Runs the next slice of a request, and leaves in `place` what is then left of it.
     pub fn resume(&mut self, place: &mut Option<Box<Pending>>, slice: &mut Slice<Tenon>) -> Next {
+        let Pending { id, grant, mut stage, booking } =
+            *place.take().expect("a request is pending");
+        let is_wanted = match stage.is_asleep() && slice.has_client_left() {
+            true => Err(Error::new(
+                ErrorKind::Unavailable,
+                "the call stopped waiting, since its connection is closing",
+            )),
+            false => Ok(()),
+        };
         let (context, start, out) =
             ((self.turn, self.waker), slice.replies.len(), &mut *slice.replies);
-        let Pending { id, grant, stage, booking } = *place.take().expect("a request is pending");
-        let unfinished = match (grant.check(), stage) {
+        let unfinished = match (grant.check().and(is_wanted), stage) {
             (Err(error), _) => refuse(out, id, &error),
             (_, Stage::Call(call)) => follow(id, out, |out| self.runner.resume(call, context, out)),
             (_, Stage::Retry(encoded, mut txn)) => {
@@ -85,7 +99,7 @@ impl Executor<'_> {
         let suspended = unfinished.and_then(|it| suspend(it, (id, grant, booking), out));
         self.hold_if_early(start, slice);
         suspended.map_or(Next::Done, |(pending, next)| {
-            *place = Some(pending);
+            slice.sleep_for = place.insert(pending).stage.time_left();
             next
         })
     }
@@ -98,7 +112,16 @@ impl Executor<'_> {
         out: &mut Vec<u8>,
     ) -> Unfinished {
         let (Prepared { encoded, id, .. }, tenant) = (*prepared, &grant.tenant);
-        let request = Request::decode(&mut { encoded }).expect("it was decoded before");
+        let request = prepared.request();
+        if let (Operation::Call { args, manner, .. }, Path::Resolved(function)) =
+            (request.operation, prepared.path)
+        {
+            let (invocation, context) =
+                (Invocation { args, routing_key: None, manner }, (self.turn, self.waker));
+            return follow(id, out, |out| {
+                self.runner.start((function, tenant), invocation, context, out)
+            });
+        }
         // A lone put needs a transaction only to wait: for a reserved key, or for room.
         if let (Operation::Put { value, expiry, if_version, .. }, Some(key)) =
             (request.operation, prepared.key)
@@ -147,6 +170,7 @@ fn follow(
             Some(Box::new((Stage::Call(call), next)))
         }
         Progress::SetAside(call) => Some(Box::new((Stage::Call(call), Next::Aside))),
+        Progress::Asleep(call) => Some(Box::new((Stage::Call(call), Next::Sleep))),
         Progress::Waiting(call) => Some(Box::new((Stage::Call(call), Next::Wait))),
     }
 }

@@ -1,6 +1,8 @@
 //! A request that has begun and not ended, counted against its tenant's quotas.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use tenon_protocol::{Error, ErrorKind, RequestId};
 use tenon_runtime::Call;
@@ -34,6 +36,16 @@ impl Stage {
         }
     }
 
+    /// Whether it is a call whose function waits.
+    pub fn is_asleep(&mut self) -> bool {
+        if let Self::Call(call) = self { call.is_asleep() } else { false }
+    }
+
+    /// If so, the longest that it should be left to sleep.
+    pub fn time_left(&mut self) -> Option<Duration> {
+        if let Self::Call(call) = self { call.time_left() } else { None }
+    }
+
     fn memory_bytes(&mut self) -> u64 {
         let bytes = match self {
             Self::Call(call) => call.memory_bytes(),
@@ -61,12 +73,20 @@ pub struct Booking {
     account: Arc<Account>,
     bytes: u64,
     stranded_bytes: u64,
+    /// All of `bytes` while it is asleep.
+    asleep_bytes: u64,
     is_call: bool,
 }
 
 impl Booking {
     pub fn new(account: &Arc<Account>) -> Self {
-        Self { account: account.clone(), bytes: 0, stranded_bytes: 0, is_call: false }
+        Self {
+            account: account.clone(),
+            bytes: 0,
+            stranded_bytes: 0,
+            asleep_bytes: 0,
+            is_call: false,
+        }
     }
 
     /// Counts the request as it is now. After an error it must end.
@@ -85,7 +105,13 @@ impl Booking {
         self.count_stranded(stage);
         let (before, bytes) = (self.bytes, stage.memory_bytes());
         self.set_bytes(bytes);
+        let was_asleep = self.asleep_bytes > 0;
+        let all_asleep_bytes = self.set_asleep_bytes(if stage.is_asleep() { bytes } else { 0 });
         let memory = &self.account.memory;
+        // They must leave room for the requests that would wake them.
+        if self.asleep_bytes > 0 && !was_asleep && all_asleep_bytes > memory.limit() / 2 {
+            return refuse(format!("{} bytes for calls that wait", memory.limit() / 2));
+        }
         // A request by itself is bounded by its own limits.
         let is_excused =
             memory.held() == bytes && (bytes <= SMALL_BYTES || !memory.commons().is_overrun());
@@ -109,6 +135,12 @@ impl Booking {
         }
     }
 
+    /// Returns those of all the tenant's calls.
+    fn set_asleep_bytes(&mut self, bytes: u64) -> u64 {
+        let change = bytes.wrapping_sub(std::mem::replace(&mut self.asleep_bytes, bytes));
+        self.account.asleep_bytes.fetch_add(change, Relaxed).wrapping_add(change)
+    }
+
     fn set_bytes(&mut self, bytes: u64) {
         if bytes != self.bytes {
             self.account
@@ -121,6 +153,7 @@ impl Booking {
 impl Drop for Booking {
     fn drop(&mut self) {
         self.set_bytes(0);
+        self.set_asleep_bytes(0);
         if self.is_call {
             self.account.calls.add(-1);
             self.account.stranded.add(-(self.stranded_bytes as i64));

@@ -31,13 +31,15 @@ pub struct Prepared<'a> {
 #[derive(Clone, Copy)]
 pub enum Path<'a> {
     Get,
-    Call(&'a Arc<Function>, List<'a>),
-    /// A call of the function with this name, which is not loaded or does not exist.
-    Missing(&'a [u8], List<'a>),
+    /// With whether its caller has the type of its result.
+    Call(&'a Arc<Function>, List<'a>, bool),
+    /// A call with an idempotency key, or of a function that is not loaded; and then once that is found.
+    Unresolved,
+    Resolved(&'a Arc<Function>),
     General,
 }
 
-impl Prepared<'_> {
+impl<'a> Prepared<'a> {
     pub const NONE: Self = Self {
         encoded: &[],
         id: RequestId(0),
@@ -46,6 +48,10 @@ impl Prepared<'_> {
         path: Path::General,
         may_be_long: false,
     };
+
+    pub fn request(&self) -> Request<'a> {
+        Request::decode(&mut { self.encoded }).expect("it was decoded before")
+    }
 }
 
 /// Fills `group` from the front of `batch`, and returns how many requests it got.
@@ -87,15 +93,15 @@ pub fn prepare<'a>(
             | Operation::Delete { table, key }
             | Operation::Increment { table, key, .. }
             | Operation::Expire { table, key, .. } => (store_table(table), key, true),
-            Operation::Call { function: name, mut args } => {
+            Operation::Call { function: name, mut args, manner } => {
                 if called.is_none_or(|(last_name, _)| last_name != name) {
                     called = grant.extensions.find(name, turn).map(|function| (name, function));
                 }
-                let Some((_, function)) = called else {
-                    prepared.path = Path::Missing(name, args);
+                let Some((_, function)) = called.filter(|_| manner.once.is_none()) else {
+                    prepared.path = Path::Unresolved;
                     continue;
                 };
-                prepared.path = Path::Call(function, args);
+                prepared.path = Path::Call(function, args, manner.is_typed);
                 let Some(key) = args.next() else { continue };
                 (function.routing_table(), key, function.has_written())
             }

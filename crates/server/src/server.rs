@@ -161,7 +161,10 @@ impl Bound {
             Some(url) => options.shared_tier(tenon_tier::open(url)?, config.disk_cache_bytes),
             None => options,
         })?;
-        let runtime = Runtime::in_folder(folder.builds());
+        let runtime = match &config.build_cache {
+            Some(cache) => Runtime::in_folder(cache),
+            None => Runtime::new().unwrap_or_else(|_| Runtime::in_folder(folder.builds())),
+        };
         let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         let resources = Resources::new(config.whole_memory_bytes(), descriptors, workers.get());
         let (tenants, [admin_url, default_url]) =

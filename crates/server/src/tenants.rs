@@ -260,6 +260,7 @@ impl Tenants {
 
     fn revoke(&self, grant: &Grant) {
         grant.revoke();
+        grant.tenant.end_watches();
         self.reviewers.lock().iter().for_each(Waker::wake_by_ref);
     }
 }

@@ -55,6 +55,7 @@ mod tier;
 mod turn;
 mod txn;
 mod upkeep;
+mod watch;
 
 pub use backup::{BACKUP_MANIFEST, Snapshot, restore};
 pub use check::{Checked, check};
@@ -81,7 +82,7 @@ pub use tier::Tier;
 pub mod engine {
     pub use crate::commons::{Commons, Share};
     pub use crate::disk::{Completion, Disk};
-    pub use crate::embedded::{block_on, park_on};
+    pub use crate::embedded::{block_on, block_on_for, park_on};
     pub use crate::error::Abort;
     pub use crate::heap::{Loaded, Record};
     pub use crate::memory::Burst;
@@ -93,4 +94,5 @@ pub mod engine {
     pub use crate::tenant::PREFETCH_KEYS;
     pub use crate::turn::{Session, Turn, with_turn};
     pub use crate::txn::{Change, Miss, Seen, Txn};
+    pub use crate::watch::Watch;
 }

@@ -14,6 +14,7 @@ use crate::names::NEVER;
 use crate::quota::{Growth, Stock};
 use crate::reservation::Reservations;
 use crate::sync::{AtomicU32, AtomicU64, SeqCst};
+use crate::watch::Watches;
 use crate::{Error, Result, Table, TenantId, Version};
 
 /// A key with its table and its hash, from [`Tenant::key`](crate::Tenant::key). It is good for
@@ -76,6 +77,7 @@ pub struct Space {
     pub id: TenantId,
     pub index: Index,
     pub reservations: Reservations,
+    pub watches: Watches,
     secrets: RapidSecrets,
     fingerprinter: SipHasher13,
     is_removed: AtomicU32,
@@ -101,6 +103,7 @@ impl Space {
             id,
             index: Index::new(arena)?,
             reservations: Reservations::default(),
+            watches: Watches::default(),
             secrets: RapidSecrets::seed(fingerprinter.finish()),
             fingerprinter,
             is_removed: AtomicU32::new(0),

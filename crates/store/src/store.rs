@@ -118,6 +118,7 @@ impl Store {
         self.core.note(Event::TenantRemoved(id.0));
         self.sync()?;
         tenant.space.mark_removed();
+        tenant.end_watches();
         let mut next = Some(0);
         while let Some(hash) = next {
             next = with_turn(|turn| tenant.empty_page(hash, turn));

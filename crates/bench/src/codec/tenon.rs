@@ -62,9 +62,11 @@ impl Codec for TenonCodec {
                 Operation::Put { table, key, value, expiry, if_version: None }
             }
             Request::Delete { key } => Operation::Delete { table, key },
-            Request::Call { function, args } => {
-                Operation::Call { function: function.name.as_bytes(), args }
-            }
+            Request::Call { function, args } => Operation::Call {
+                function: function.name.as_bytes(),
+                args,
+                manner: Default::default(),
+            },
         };
         tenon_protocol::Request { id, session, operation }.encode(out);
     }

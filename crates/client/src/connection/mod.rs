@@ -140,13 +140,28 @@ impl Channel {
     /// Sends one request and returns its encoded result.
     pub async fn exchange(&self, message: &Message<'_>, timeout: Duration) -> Result<Bytes> {
         let deadline = after(Instant::now(), timeout);
-        let mut resends = 0;
+        let (mut resends, mut lost) = (0, None);
+        // What keeps a keyed call from running again says nothing of its first run.
+        let doubt = |lost: &Option<Error>, error: Error| match (lost, error.kind()) {
+            (None, _) | (_, ErrorKind::Function | ErrorKind::Panic | ErrorKind::Invalid) => error,
+            (Some(lost), _) => {
+                Error::new(lost.kind(), format!("{lost}; sending it again failed: {error}"))
+            }
+        };
         loop {
             let mut id = None;
-            self.queue(message, deadline, |new| id = Some(new)).await?;
-            let outcome = Ticket { shared: &self.shared, id }.await;
-            if let Some(result) = conclude(outcome, message, resends) {
-                return result;
+            self.queue(message, deadline, |new| id = Some(new))
+                .await
+                .map_err(|it| doubt(&lost, it))?;
+            match (Ticket { shared: &self.shared, id }).await {
+                Outcome::Lost(cause) if message.is_keyed() && Instant::now() < deadline => {
+                    lost = Some(cause)
+                }
+                outcome => {
+                    if let Some(result) = conclude(outcome, message, resends) {
+                        return result.map_err(|error| doubt(&lost, error));
+                    }
+                }
             }
             resends += 1;
         }

@@ -13,7 +13,7 @@ pub use asynchronous::Asynchronous;
 pub use batch::Batch;
 pub use iter::{Iter, Page};
 pub use transaction::Transaction;
-pub use wait::{block_on, park_on};
+pub use wait::{block_on, block_on_for, park_on};
 pub use write_buf::WriteBuf;
 
 use crate::error::Abort;

@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::sync::Arc;
 use std::task::{Poll, Wake, Waker};
 use std::thread::{self, Thread};
+use std::time::Duration;
 
 use crate::{Error, Result};
 
@@ -25,22 +26,35 @@ impl Wake for Unpark {
 /// Fails with [`Error::Nested`] where the thread might be waiting for itself.
 #[inline]
 pub fn block_on<T>(mut poll: impl FnMut(&Waker) -> Poll<T>) -> Result<T> {
-    if let Poll::Ready(value) = poll(Waker::noop()) {
+    block_on_for(|waker, _| poll(waker))
+}
+
+/// The same, but `poll` may set a time after which it is asked again in any case.
+#[inline]
+pub fn block_on_for<T>(
+    mut poll: impl FnMut(&Waker, &mut Option<Duration>) -> Poll<T>,
+) -> Result<T> {
+    if let Poll::Ready(value) = poll(Waker::noop(), &mut None) {
         return Ok(value);
     }
     if IS_QUEUED.get() {
         return Err(Error::Nested);
     }
-    Ok(park_on(poll))
+    Ok(park_for(poll))
 }
 
-/// The same for what no transaction can hold up, such as the disk.
+/// [`block_on`] for what no transaction can hold up, such as the disk.
 pub fn park_on<T>(mut poll: impl FnMut(&Waker) -> Poll<T>) -> T {
+    park_for(|waker, _| poll(waker))
+}
+
+fn park_for<T>(mut poll: impl FnMut(&Waker, &mut Option<Duration>) -> Poll<T>) -> T {
     let waker = Waker::from(Arc::new(Unpark(thread::current())));
     loop {
-        match poll(&waker) {
+        let mut timeout = None;
+        match poll(&waker, &mut timeout) {
             Poll::Ready(value) => return value,
-            Poll::Pending => thread::park(),
+            Poll::Pending => timeout.map_or_else(thread::park, thread::park_timeout),
         }
     }
 }

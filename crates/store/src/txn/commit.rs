@@ -103,8 +103,9 @@ impl<'t> Commit<'t> {
             space.note_expiry(change.expires_at_ms);
             Ok(version)
         });
-        if outcome.is_err() {
-            core.heap.discard(entry);
+        match outcome {
+            Ok(_) => space.watches.note_write(change.key.hash),
+            Err(_) => core.heap.discard(entry),
         }
         self.finish(&mut lane, outcome)
     }
@@ -181,6 +182,9 @@ impl<'t> Commit<'t> {
         for (change, entry) in changes[..locked].iter().zip(entries) {
             self.unlock(&change.key, *entry, outcome.as_ref().ok().copied());
             space.note_expiry(change.expires_at_ms);
+        }
+        if outcome.is_ok() {
+            changes.iter().for_each(|change| space.watches.note_write(change.key.hash));
         }
         outcome
     }

@@ -25,6 +25,7 @@ use crate::log::Promise;
 use crate::names::NEVER;
 use crate::reservation::{Admission, Ticket};
 use crate::turn::Turn;
+use crate::watch::Watch;
 use crate::{Tenant, Version};
 
 /// After this many conflicts a transaction queues for its tenant's reservation.
@@ -184,6 +185,27 @@ impl Txn {
     pub fn abort(&mut self, tenant: &Tenant, turn: &Turn) -> Result<(), Abort> {
         self.writes.clear();
         self.commit(tenant, turn).map(drop)
+    }
+
+    /// The same, and waits for any record that it has read to be written or to expire, or for
+    /// `until_ms`, which may be [`NEVER`].
+    pub fn abort_and_watch(
+        &mut self,
+        tenant: &Tenant,
+        turn: &Turn,
+        until_ms: u64,
+    ) -> Result<Watch, Abort> {
+        let mut hashes: Vec<_> = self.reads.since(0).map(|(key, _)| key.hash).collect();
+        hashes.sort_unstable();
+        hashes.dedup();
+        let watch = Watch::begin(tenant, hashes, until_ms.min(self.first_expiry_ms));
+        self.writes.clear();
+        // A writer that missed the watch has locked or written its key once these are past.
+        self.reads.since(0).for_each(|(key, _)| drop(tenant.space.index.latch(key.hash, turn)));
+        if !self.has_valid_reads(tenant, turn) {
+            watch.end_now();
+        }
+        self.abort(tenant, turn).map(|()| watch)
     }
 
     /// Whether it is in its tenant's queue for the reservation, so that others may be waiting for it.
