@@ -17,82 +17,133 @@ pub struct Party {
     pub is_aside: bool,
 }
 
-/// A party's two lines take turns. New tasks go in front, so that many long ones do not hold them
-/// up. Of the tasks that are set aside only the oldest does, so that some end while the rest go on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// New tasks go in front, so that long ones do not hold them up. Of the tasks that are set aside
+/// only the oldest does, so that some end while the rest go on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Line {
     Front,
     Back,
 }
 
+/// A front line is served before other parties' back lines, until it is this far ahead of them; and
+/// before its own, for this many turns in a row.
+const HEAD_START_NS: u64 = 300_000;
+const FRONT_TURNS: u8 = 4;
+
 pub struct FairQueue<T> {
     parties: HashMap<Party, Queued<T>>,
-    /// Each party that has tasks, under a time that is at most what it has used.
-    order: BinaryHeap<Reverse<(u64, Party)>>,
+    /// Each line that has tasks, and some that had, under a time that is at most its turn.
+    order: BinaryHeap<Reverse<(u64, Party, Line)>>,
     /// The time used by the party that was served last. None starts below it, so that being idle
     /// saves up nothing.
     floor_ns: u64,
-    len: usize,
+    waiting: Waiting,
     forget_at: usize,
+}
+
+/// How many tasks are queued.
+#[derive(Clone, Copy, Default)]
+pub struct Waiting {
+    pub all: usize,
+    pub aside: usize,
+    /// Those in front that are not set aside.
+    pub new: usize,
+}
+
+impl Waiting {
+    fn count(&mut self, party: Party, line: Line, change: isize) {
+        let counts = [
+            (&mut self.all, true),
+            (&mut self.aside, party.is_aside),
+            (&mut self.new, !party.is_aside && line == Line::Front),
+        ];
+        for (count, is_one) in counts {
+            *count = count.wrapping_add_signed(change * isize::from(is_one));
+        }
+    }
 }
 
 struct Queued<T> {
     used_ns: u64,
     lines: [VecDeque<T>; 2],
-    next_line: usize,
+    is_ordered: [bool; 2],
+    front_turns: u8,
 }
 
 impl<T> Queued<T> {
     fn is_empty(&self) -> bool {
-        self.lines.iter().all(VecDeque::is_empty)
+        self.is_ordered == [false; 2]
+    }
+
+    fn turn_ns(&self, party: Party, line: Line) -> u64 {
+        self.used_ns + if line == Line::Back && !party.is_aside { HEAD_START_NS } else { 0 }
+    }
+
+    /// Takes the next task, from either line.
+    fn pop(&mut self, party: Party) -> Option<(T, Line)> {
+        let [front, back] = &mut self.lines;
+        if party.is_aside && front.is_empty() {
+            front.extend(back.pop_front());
+        }
+        let most_turns = if party.is_aside { 1 } else { FRONT_TURNS };
+        if !front.is_empty() && (back.is_empty() || self.front_turns < most_turns) {
+            self.front_turns += u8::from(!back.is_empty());
+            return Some((front.pop_front()?, Line::Front));
+        }
+        self.front_turns = 0;
+        Some((back.pop_front()?, Line::Back))
     }
 }
 
 impl<T> Default for FairQueue<T> {
     fn default() -> Self {
         let (parties, order) = Default::default();
-        Self { parties, order, floor_ns: 0, len: 0, forget_at: REMEMBERED_PARTIES }
+        Self {
+            parties,
+            order,
+            floor_ns: 0,
+            waiting: Waiting::default(),
+            forget_at: REMEMBERED_PARTIES,
+        }
     }
 }
 
 impl<T> FairQueue<T> {
-    pub fn len(&self) -> usize {
-        self.len
+    pub fn waiting(&self) -> Waiting {
+        self.waiting
     }
 
     pub fn push(&mut self, party: Party, line: Line, task: T) {
         let queued = self.party(party);
-        let (was_empty, used_ns) = (queued.is_empty(), queued.used_ns);
         queued.lines[line as usize].push_back(task);
-        if was_empty {
-            self.order.push(Reverse((used_ns, party)));
+        if !std::mem::replace(&mut queued.is_ordered[line as usize], true) {
+            let turn_ns = queued.turn_ns(party, line);
+            self.order.push(Reverse((turn_ns, party, line)));
         }
-        self.len += 1;
+        self.waiting.count(party, line, 1);
     }
 
     /// The next task of the party that has used the least, and the line that it was in.
     pub fn pop(&mut self) -> Option<(T, Line)> {
         loop {
             let mut first = self.order.peek_mut()?;
-            let Reverse((noted_ns, party)) = &mut *first;
-            let queued = self.parties.get_mut(party).expect("a party with tasks is kept");
-            if *noted_ns != queued.used_ns {
-                *noted_ns = queued.used_ns;
+            let Reverse((noted_ns, party, line)) = *first;
+            let queued = self.parties.get_mut(&party).expect("a party in the order is kept");
+            let has_tasks = |queued: &Queued<T>| !queued.lines[line as usize].is_empty();
+            if has_tasks(queued) && noted_ns != queued.turn_ns(party, line) {
+                first.0.0 = queued.turn_ns(party, line);
                 continue;
             }
-            let [front, back] = &mut queued.lines;
-            if party.is_aside && front.is_empty() {
-                front.extend(back.pop_front());
-            }
-            let line = queued.next_line ^ usize::from(queued.lines[queued.next_line].is_empty());
-            queued.next_line = line ^ 1;
-            let task = queued.lines[line].pop_front()?;
-            if queued.is_empty() {
+            let next = has_tasks(queued).then(|| queued.pop(party)).flatten();
+            if !has_tasks(queued) {
+                queued.is_ordered[line as usize] = false;
                 PeekMut::pop(first);
             }
-            self.floor_ns = self.floor_ns.max(queued.used_ns);
-            self.len -= 1;
-            return Some((task, [Line::Front, Line::Back][line]));
+            if let Some((_, line)) = next {
+                self.floor_ns = self.floor_ns.max(queued.used_ns);
+                self.waiting.count(party, line, -1);
+                return next;
+            }
         }
     }
 
@@ -113,7 +164,12 @@ impl<T> FairQueue<T> {
             self.parties.retain(|_, queued| !queued.is_empty() || queued.used_ns > used_ns);
             self.forget_at = REMEMBERED_PARTIES.max(2 * self.parties.len());
         }
-        let new = || Queued { used_ns, lines: Default::default(), next_line: 0 };
+        let new = || Queued {
+            used_ns,
+            lines: Default::default(),
+            is_ordered: [false; 2],
+            front_turns: 0,
+        };
         let queued = self.parties.entry(party).or_insert_with(new);
         if queued.used_ns < used_ns && queued.is_empty() {
             queued.used_ns = used_ns;
@@ -162,12 +218,17 @@ mod tests {
     }
 
     #[test]
-    fn a_new_task_passes_its_accounts_long_ones() {
+    fn a_new_task_passes_long_ones_and_starves_none() {
         let mut queue = FairQueue::default();
         (0..100).for_each(|_| queue.push(ONE, Line::Back, "long"));
         queue.pop();
-        queue.push(ONE, Line::Front, "new");
-        assert_eq!(queue.pop(), Some(("new", Line::Front)));
+        queue.charge(TWO, Duration::from_micros(100));
+        for party in [ONE, TWO] {
+            queue.push(party, Line::Front, "new");
+            assert_eq!(queue.pop(), Some(("new", Line::Front)));
+        }
+        (0..100).for_each(|_| queue.push(ONE, Line::Front, "new"));
+        assert!((0..=FRONT_TURNS).any(|_| queue.pop() == Some(("long", Line::Back))));
     }
 
     #[test]

@@ -19,12 +19,20 @@ pub struct Lookout {
     until: Cell<Instant>,
     next_look: Cell<Instant>,
     has_seen: Cell<bool>,
+    /// Whether a new task is queued already.
+    has_queued: Cell<bool>,
 }
 
 impl Lookout {
     pub(crate) fn new(sockets: Registry) -> Self {
         let now = Instant::now();
-        Self { sockets, until: now.into(), next_look: now.into(), has_seen: false.into() }
+        Self {
+            sockets,
+            until: now.into(),
+            next_look: now.into(),
+            has_seen: false.into(),
+            has_queued: false.into(),
+        }
     }
 
     /// Whether something has come that the running task should yield to.
@@ -33,6 +41,9 @@ impl Lookout {
             return false;
         }
         self.next_look.set(now + INTERVAL);
+        if self.has_queued.get() {
+            return true;
+        }
         let ready =
             poll(&mut [PollFd::new(&self.sockets, PollFlags::IN)], Some(&Timespec::default()));
         self.has_seen.set(ready == Ok(1));
@@ -41,6 +52,10 @@ impl Lookout {
 
     pub(crate) fn note_idle(&self, now: Instant) {
         self.until.set(now + AFTER_IDLE);
+    }
+
+    pub(crate) fn note_queued(&self, has_queued: bool) {
+        self.has_queued.set(has_queued);
     }
 
     pub(crate) fn begin_round(&self, now: Instant) {

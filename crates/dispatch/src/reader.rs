@@ -28,6 +28,8 @@ const SCRATCH_BYTES: usize = 128 << 10;
 /// How many connections are accepted between two rounds of tasks.
 const ACCEPTS_PER_ROUND: usize = 8;
 
+const FEW_THROTTLED: usize = 32;
+
 /// The longest that connections are read before tasks are run.
 const READING: Duration = Duration::from_micros(500);
 
@@ -103,9 +105,19 @@ impl<S: Service> Reader<S> {
         Some(inbound)
     }
 
-    /// Gives the throttled connections another try.
+    /// Gives the throttled connections another try if an account is out of debt, and says so.
+    pub fn forgive(&mut self) -> bool {
+        let is_any =
+            self.debtors.extract_if(|account| !self.station.is_in_debt(*account)).count() > 0;
+        // With many, trying them all would cost more than their wait.
+        if is_any && self.throttled.len() <= FEW_THROTTLED {
+            self.retry();
+        }
+        is_any
+    }
+
+    /// Gives them one in any case.
     pub fn retry(&mut self) {
-        self.debtors.retain(|account| self.station.is_in_debt(*account));
         self.listed.extend(self.throttled.drain(..));
     }
 

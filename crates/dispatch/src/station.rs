@@ -11,7 +11,7 @@ use crossbeam_queue::SegQueue;
 use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
 
-use crate::fair_queue::{FairQueue, Party};
+use crate::fair_queue::{FairQueue, Party, Waiting};
 use crate::inbound::Inbound;
 use crate::{Account, Next, Service, Task};
 
@@ -118,7 +118,7 @@ impl<S: Service> Station<S> {
         charge: Option<Charge>,
         tasks: &mut Vec<Task<S>>,
         take: bool,
-    ) -> (Option<Task<S>>, usize) {
+    ) -> (Option<Task<S>>, Waiting) {
         let mut queue = self.queue.lock();
         if let Some(Charge(party, time)) = charge {
             queue.charge(party, time);
@@ -129,11 +129,11 @@ impl<S: Service> Station<S> {
         }
         let task = if take { Self::pop(&mut queue) } else { None };
         // With none taken, the worker will be back for one itself.
-        let surplus = queue.len().saturating_sub(usize::from(!take));
+        let surplus = queue.waiting().all.saturating_sub(usize::from(!take));
         if self.surplus.load(Relaxed) != surplus {
             self.surplus.store(surplus, Relaxed);
         }
-        (task, queue.len())
+        (task, queue.waiting())
     }
 
     pub fn steal(&self) -> Option<Task<S>> {
@@ -151,13 +151,18 @@ impl<S: Service> Station<S> {
         let mut queue = self.queue.lock();
         let lead = queue.lead(party);
         queue.charge(party, time.min(MOST_DEBT.saturating_sub(lead)));
-        queue.len() > 0 && lead + time > DEBT
+        Self::is_contended(&queue) && lead + time > DEBT
     }
 
     /// Whether the account has had more than its share, and others are waiting.
     pub fn is_in_debt(&self, account: u32) -> bool {
         let queue = self.queue.lock();
-        queue.len() > 0 && queue.lead(Party { account, is_aside: false }) > DEBT
+        Self::is_contended(&queue) && queue.lead(Party { account, is_aside: false }) > DEBT
+    }
+
+    /// Tasks that are set aside keep nobody from being read.
+    fn is_contended(queue: &FairQueue<Task<S>>) -> bool {
+        queue.waiting().all > queue.waiting().aside
     }
 
     fn pop(queue: &mut FairQueue<Task<S>>) -> Option<Task<S>> {

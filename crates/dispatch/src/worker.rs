@@ -117,6 +117,7 @@ impl<S: Service> Worker<S> {
             }
             self.held.release(&self.crew.service, &mut self.replies, false);
             has_worked = self.reader.receive(&mut self.runnable) | self.run_tasks();
+            has_worked |= self.reader.forgive();
             self.held.release(&self.crew.service, &mut self.replies, !has_worked);
             now = Instant::now();
             if has_worked || !events.is_empty() {
@@ -153,7 +154,7 @@ impl<S: Service> Worker<S> {
 
     fn is_drained(&mut self) -> bool {
         let (_, queued) = self.station.exchange(None, &mut self.runnable, false);
-        queued == 0
+        queued.all == 0
             && self.reader.is_empty()
             && self.deferred.is_empty()
             && self.waiting.is_empty()
@@ -202,7 +203,7 @@ impl<S: Service> Worker<S> {
 
     /// Runs tasks, its own or else a neighbour's, for about a slice. Returns whether there was any.
     fn run_tasks(&mut self) -> bool {
-        let (first, _) = self.station.exchange(None, &mut self.runnable, true);
+        let (first, mut waiting) = self.station.exchange(None, &mut self.runnable, true);
         let Some(mut task) = first.or_else(|| self.steal()) else { return false };
         let started = Instant::now();
         let (mut began, mut has_run) = (started, false);
@@ -212,6 +213,7 @@ impl<S: Service> Worker<S> {
             if is_aside || task.next == Next::Resume {
                 self.replies.send();
             }
+            self.lookout.note_queued(waiting.new > 0);
             let has_overrun = self.run_slice(task, began);
             has_run |= has_overrun.is_some();
             let now = Instant::now();
@@ -219,8 +221,8 @@ impl<S: Service> Worker<S> {
             let goes_on = !is_aside && !self.lookout.has_seen() && now - started < SLICE;
             began = now;
             match self.station.exchange(Some(charge), &mut self.runnable, goes_on) {
-                (Some(next), _) => task = next,
-                (None, backlog) => break backlog,
+                (Some(next), rest) => (task, waiting) = (next, rest),
+                (None, rest) => break rest.all,
             }
         };
         self.replies.send();
