@@ -32,6 +32,8 @@ pub fn throughput(lab: &Lab) -> Result<()> {
         copy_store(&built_folder(lab, count)?, folder.path())?;
         let server = lab.start_in(folder.path())?;
         let (operator, mut urls) = (server.operator()?, Vec::new());
+        // This waits for the SDK, which would otherwise be built during the run.
+        push_marked(&operator.sign_in(&operator.create_tenant("first")?)?, u32::MAX)?;
         for number in 0..count {
             let url = operator.rotate_token(&name(number))?;
             check_mark(&operator.sign_in(&url)?, number)?;

@@ -136,9 +136,12 @@ impl<S: Service> Reader<S> {
         }
         for _ in 0..self.listed.len() {
             let number = self.listed.pop_front().expect("counted");
+            let queued = tasks.len();
             if self.attend(number, tasks) {
                 has_worked = true;
-                self.after_read(number, &mut began);
+                // A connection may carry many tenants, so its owner pays only for what is nobody's task.
+                let payer = tasks[queued..].last().map(|task| &task.account);
+                self.after_read(number, payer, &mut began);
                 if began - started > READING {
                     break;
                 }
@@ -172,7 +175,7 @@ impl<S: Service> Reader<S> {
         room_bytes > 0
     }
 
-    fn after_read(&mut self, number: usize, began: &mut Instant) {
+    fn after_read(&mut self, number: usize, payer: Option<&Arc<S::Account>>, began: &mut Instant) {
         let (inbound, place) = &mut self.connections[number];
         let (account, place) = (inbound.account.clone(), *place);
         let mut home = self.worker;
@@ -189,7 +192,7 @@ impl<S: Service> Reader<S> {
         } else {
             inbound.is_listed = false;
         }
-        self.charge(&account, began);
+        self.charge(payer.unwrap_or(&account), began);
     }
 
     /// Charges the time since `began`, which becomes now.

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tenon_protocol::control::{ExtensionInfo, LogLine, Pushed};
 use tenon_protocol::{Error, ErrorKind};
 use tenon_sdk::abi;
-use tenon_store::engine::{Published, Turn};
+use tenon_store::engine::{Burst, Published, Turn};
 use tenon_store::{Store, Tenant};
 
 use crate::function::{Function, Functions, Unloaded, no_extension};
@@ -18,7 +18,8 @@ use crate::runtime::digest;
 use crate::saved::{Entry, Shelf};
 use crate::{Kills, Limits, Rate, Runtime, check_name, store_error};
 
-/// The extensions of one tenant of a store. Any thread may use them.
+/// The extensions of one tenant of a store. Clones share them, and any thread may use one.
+#[derive(Clone)]
 pub struct Extensions(Arc<Inner>);
 
 pub(crate) struct Inner {
@@ -183,6 +184,18 @@ impl Extensions {
     #[inline]
     pub fn tenant(&self) -> &Tenant {
         &self.0.tenant
+    }
+
+    /// Adds what [`find`](Self::find) needs first to `burst`.
+    #[inline(always)]
+    pub fn prefetch(&self, burst: &mut Burst) {
+        burst.add(&self.0.functions, 1);
+    }
+
+    /// Adds what it needs next.
+    #[inline(always)]
+    pub fn prefetch_table(&self, turn: &Turn, burst: &mut Burst) {
+        burst.add(self.0.functions.get(turn), size_of::<Functions>());
     }
 
     /// The present version of `extension.function`, for a [`Runner`](crate::Runner), if it is loaded.

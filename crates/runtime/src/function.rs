@@ -8,6 +8,7 @@ use hashbrown::HashMap;
 use tenon_protocol::{Error, ErrorKind};
 use tenon_sdk::abi;
 use tenon_store::Table;
+use tenon_store::engine::Burst;
 
 use crate::library::Library;
 use crate::log::Log;
@@ -49,6 +50,13 @@ impl Function {
     #[inline]
     pub fn routing_table(&self) -> Table {
         Table::new(self.routing_table.load(Ordering::Relaxed))
+    }
+
+    /// Adds the start of its code to `burst`.
+    #[inline(always)]
+    pub fn prefetch_code(&self, burst: &mut Burst) {
+        let start = self.entry as *const u8;
+        (0..2).for_each(|part| burst.add(start.wrapping_add(part * 256), 256));
     }
 
     /// Whether any of its calls has written, so that a write is worth prefetching for.

@@ -12,7 +12,7 @@ use crate::account::Account;
 use crate::grant::Grant;
 use crate::operation::Executor;
 use crate::pending::Pending;
-use crate::prepare::{Path, Prepared, prepare};
+use crate::prepare::{Path, Prepared, prefetch_tenants, prepare};
 use crate::service::{Tenon, Work};
 use crate::sessions::Sessions;
 
@@ -45,6 +45,9 @@ impl Batch {
         let (mut rest, turn) = (&self.body[self.position..], executor.turn);
         let (mut group, mut tally) = ([Prepared::NONE; PREFETCH_KEYS], Tally::default());
         let (pending, next) = 'batch: loop {
+            if self.sessions.is_many() {
+                prefetch_tenants(rest, &self.sessions, turn);
+            }
             let count = prepare(rest, |session| self.admit(session).ok(), &mut group, turn)?;
             let mut has_had_enough = false;
             for prepared in &mut group[..count] {

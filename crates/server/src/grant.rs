@@ -12,14 +12,14 @@ use crate::account::Account;
 /// What one token of a tenant allows, for as long as it is the tenant's token.
 pub struct Grant {
     pub tenant: Tenant,
-    pub extensions: Arc<Extensions>,
+    pub extensions: Extensions,
     pub account: Arc<Account>,
     is_revoked: AtomicBool,
     pub name: String,
 }
 
 impl Grant {
-    pub fn new(name: &str, extensions: Arc<Extensions>, account: Arc<Account>) -> Arc<Self> {
+    pub fn new(name: &str, extensions: Extensions, account: Arc<Account>) -> Arc<Self> {
         let (tenant, is_revoked) = (extensions.tenant().clone(), AtomicBool::new(false));
         Arc::new(Self { tenant, extensions, account, is_revoked, name: name.to_owned() })
     }

@@ -3,11 +3,14 @@
 
 use std::sync::Arc;
 
+use arrayvec::ArrayVec;
 use tenon_protocol::{Error, List, Operation, Request, RequestId, Session};
 use tenon_runtime::Function;
-use tenon_store::engine::{Burst, Key, Turn};
+use tenon_store::engine::{Burst, Key, PREFETCH_KEYS, Turn};
 
-use crate::grant::Grant;
+use crate::account::Account;
+use crate::grant::{Grant, Identity};
+use crate::sessions::Sessions;
 use crate::transact::store_table;
 
 /// A request of this size may name hundreds of keys, or take microseconds to copy.
@@ -90,6 +93,7 @@ pub fn prepare<'a>(
             Operation::Call { function: name, mut args } => {
                 if called.is_none_or(|(last_name, _)| last_name != name) {
                     called = grant.extensions.find(name, turn).map(|function| (name, function));
+                    called.inspect(|(_, function)| function.prefetch_code(&mut burst));
                 }
                 let Some((_, function)) = called else {
                     prepared.path = Path::Missing(name, args);
@@ -116,4 +120,29 @@ pub fn prepare<'a>(
     }
     burst.issue();
     Ok(count)
+}
+
+/// For a connection of many tenants: overlaps the misses on what each of them has of its own, one
+/// link of the chain at a time.
+#[inline(never)]
+pub fn prefetch_tenants(mut batch: &[u8], sessions: &Sessions, turn: &Turn) {
+    let (mut grants, mut last, mut burst) =
+        (ArrayVec::<&Grant, PREFETCH_KEYS>::new(), None, Burst::default());
+    for request in std::iter::from_fn(|| Request::decode(&mut batch).ok()).take(PREFETCH_KEYS) {
+        if last.replace(request.session) != Some(request.session)
+            && let Some(Identity::Tenant(grant)) = sessions.find(request.session)
+        {
+            burst.add(Arc::as_ptr(grant), size_of::<Grant>());
+            grants.push(grant);
+        }
+    }
+    burst.issue();
+    for grant in &grants {
+        grant.tenant.prefetch_own(&mut burst);
+        grant.extensions.prefetch(&mut burst);
+        burst.add(Arc::as_ptr(&grant.account), size_of::<Account>());
+    }
+    burst.issue();
+    grants.iter().for_each(|grant| grant.extensions.prefetch_table(turn, &mut burst));
+    burst.issue();
 }

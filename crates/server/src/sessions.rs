@@ -39,6 +39,11 @@ impl Sessions {
         (self.chunks.len() + CHUNK) * SESSION_BYTES
     }
 
+    /// Whether there may be more tenants than stay in the processor's caches.
+    pub fn is_many(&self) -> bool {
+        self.chunks.len() > 1 || self.chunks.first().is_some_and(|chunk| chunk.len() > 16)
+    }
+
     pub fn all(&self) -> impl Iterator<Item = &Identity> {
         self.chunks.iter().flat_map(|chunk| chunk.iter().flatten())
     }

@@ -232,7 +232,7 @@ impl Tenants {
     fn load(&self, name: &str, tenant: &Tenant) -> Result<Arc<Grant>, Error> {
         let extensions = Extensions::open(&self.runtime, &self.store, tenant)?;
         let account = self.resources.account(tenant.id().0, extensions.kills().clone());
-        Ok(Grant::new(name, Arc::new(extensions), account))
+        Ok(Grant::new(name, extensions, account))
     }
 
     fn replace_token(&self, name: &str, token_hash: TokenHash) -> Result<(), Error> {

@@ -10,6 +10,7 @@ use siphasher::sip::SipHasher13;
 
 use crate::heap::{Entry, Heap, Place, Record, Stored};
 use crate::index::{self, Arena, Hint, Index, Page, Slot};
+use crate::memory::Burst;
 use crate::names::NEVER;
 use crate::quota::{Growth, Stock};
 use crate::reservation::Reservations;
@@ -118,6 +119,13 @@ impl Space {
         let hash = rapidhash_v3_inline::<true, true, false>(bytes, &self.secrets);
         let hash = hash ^ u64::from(table.number()).wrapping_mul(0x9E37_79B9_7F4A_7C15);
         Key { hash: index::skew(hash), table, bytes, hint: Hint::default(), place: None }
+    }
+
+    #[inline(always)]
+    pub fn prefetch(&self, burst: &mut Burst) {
+        burst.add(&self.secrets, size_of::<RapidSecrets>());
+        burst.add(&self.index, size_of::<Index>());
+        burst.add_line(&self.is_removed);
     }
 
     /// What stands for a key, beside its hash, while its record is cold.

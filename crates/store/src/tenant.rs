@@ -80,6 +80,12 @@ impl Tenant {
         Ok(self.space.key(table, key))
     }
 
+    /// Adds what all the tenant's keys need to `burst`.
+    #[inline(always)]
+    pub fn prefetch_own(&self, burst: &mut Burst) {
+        self.space.prefetch(burst);
+    }
+
     /// Adds the key's part of the index to `burst`, with what a write needs besides if it `writes`.
     #[inline(always)]
     pub fn prefetch_bucket(&self, key: &Key, writes: bool, turn: &Turn, burst: &mut Burst) {

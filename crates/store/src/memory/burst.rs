@@ -20,6 +20,12 @@ pub struct Burst {
 }
 
 impl Burst {
+    /// Adds the first `bytes` at an address, which need not be valid.
+    #[inline(always)]
+    pub fn add<T>(&mut self, start: *const T, bytes: usize) {
+        self.add_record(start.cast(), bytes);
+    }
+
     #[inline(always)]
     pub(crate) fn add_line<T>(&mut self, address: *const T) {
         self.lines.push(address.cast());
