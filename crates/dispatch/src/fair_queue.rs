@@ -75,8 +75,8 @@ impl<T> Queued<T> {
         self.is_ordered == [false; 2]
     }
 
-    fn turn_ns(&self, party: Party, line: Line) -> u64 {
-        self.used_ns + if line == Line::Back && !party.is_aside { HEAD_START_NS } else { 0 }
+    fn turn_ns(&self, line: Line) -> u64 {
+        self.used_ns + if line == Line::Back { HEAD_START_NS } else { 0 }
     }
 
     /// Takes the next task, from either line.
@@ -116,9 +116,11 @@ impl<T> FairQueue<T> {
     pub fn push(&mut self, party: Party, line: Line, task: T) {
         let queued = self.party(party);
         queued.lines[line as usize].push_back(task);
-        if !std::mem::replace(&mut queued.is_ordered[line as usize], true) {
-            let turn_ns = queued.turn_ns(party, line);
-            self.order.push(Reverse((turn_ns, party, line)));
+        // Tasks that are set aside move between the lines, which have one place in the order.
+        let ordered = if party.is_aside { Line::Front } else { line };
+        if !std::mem::replace(&mut queued.is_ordered[ordered as usize], true) {
+            let turn_ns = queued.turn_ns(ordered);
+            self.order.push(Reverse((turn_ns, party, ordered)));
         }
         self.waiting.count(party, line, 1);
     }
@@ -129,9 +131,12 @@ impl<T> FairQueue<T> {
             let mut first = self.order.peek_mut()?;
             let Reverse((noted_ns, party, line)) = *first;
             let queued = self.parties.get_mut(&party).expect("a party in the order is kept");
-            let has_tasks = |queued: &Queued<T>| !queued.lines[line as usize].is_empty();
-            if has_tasks(queued) && noted_ns != queued.turn_ns(party, line) {
-                first.0.0 = queued.turn_ns(party, line);
+            let has_tasks = |queued: &Queued<T>| {
+                !queued.lines[line as usize].is_empty()
+                    || (party.is_aside && !queued.lines[1].is_empty())
+            };
+            if has_tasks(queued) && noted_ns != queued.turn_ns(line) {
+                first.0.0 = queued.turn_ns(line);
                 continue;
             }
             let next = has_tasks(queued).then(|| queued.pop(party)).flatten();
@@ -241,5 +246,6 @@ mod tests {
             task
         };
         assert_eq!([(); 8].map(&mut serve), [0, 1, 0, 2, 0, 3, 0, 1]);
+        assert_eq!(std::iter::from_fn(|| queue.pop()).count(), 4);
     }
 }

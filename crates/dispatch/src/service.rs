@@ -86,7 +86,7 @@ pub enum Next {
     Continue,
     /// The same for a long request, which takes turns with its account's new ones.
     Resume,
-    /// The same for one that would not yield, which gets a tenth of its account's weight.
+    /// The same for one that would not yield, which gets a small part of its account's weight.
     Aside,
     /// Another slice whatever its client does, since others may be waiting for it.
     Insist,
@@ -142,8 +142,6 @@ pub struct Slice<'a, S: Service> {
     pub(crate) deadline: Instant,
     pub(crate) withheld: &'a mut Withheld,
     pub(crate) spawned: &'a mut Vec<Task<S>>,
-    /// Whether a part of the task would not yield.
-    pub(crate) has_overrun: bool,
 }
 
 impl<S: Service> Slice<'_, S> {
@@ -173,7 +171,6 @@ impl<S: Service> Slice<'_, S> {
 
     /// Queues a task that [`reserve_task`](Self::reserve_task) has made room for.
     pub fn spawn(&mut self, claim: Claim<S>, account: Arc<S::Account>, work: S::Work, next: Next) {
-        self.has_overrun |= next == Next::Aside;
         // If it waits, it asks again as a task of its own, to be woken as that.
         let next = if next == Next::Wait { Next::Insist } else { next };
         self.spawned.push(Task { claim, account, work, next, line: Line::Back });

@@ -20,6 +20,7 @@ pub const LETTERS: mio::Token = mio::Token(usize::MAX);
 
 /// How many times as much an account's time counts when it is penalized, or its task set aside.
 const PENALTY: u64 = 10;
+const ASIDE: u64 = 30;
 
 /// An account that is this far ahead of the others is not read while they have tasks. Reading while
 /// they have none costs them nothing, so it never puts the account much further ahead than that.
@@ -66,10 +67,15 @@ impl Counters {
 pub struct Charge(Party, Duration);
 
 impl Charge {
-    /// `is_aside` names the account's party, and `is_slighted` gives it a tenth of its weight.
-    pub fn new(account: &impl Account, time: Duration, is_aside: bool, is_slighted: bool) -> Self {
+    pub fn new(account: &impl Account, time: Duration, is_aside: bool) -> Self {
         account.charge(time);
-        let factor = if is_aside || is_slighted || account.is_penalized() { PENALTY } else { 1 };
+        let factor = if is_aside {
+            ASIDE
+        } else if account.is_penalized() {
+            PENALTY
+        } else {
+            1
+        };
         let cost_ns = time.as_nanos() as u64 * factor / u64::from(account.weight());
         Self(Party { account: account.id(), is_aside }, Duration::from_nanos(cost_ns))
     }
@@ -147,7 +153,7 @@ impl<S: Service> Station<S> {
 
     /// Charges for reading a connection, and returns whether the account [is in debt](Self::is_in_debt).
     pub fn charge_reading(&self, account: &S::Account, time: Duration) -> bool {
-        let Charge(party, time) = Charge::new(account, time, false, false);
+        let Charge(party, time) = Charge::new(account, time, false);
         let mut queue = self.queue.lock();
         let lead = queue.lead(party);
         queue.charge(party, time.min(MOST_DEBT.saturating_sub(lead)));

@@ -214,10 +214,9 @@ impl<S: Service> Worker<S> {
                 self.replies.send();
             }
             self.lookout.note_queued(waiting.new > 0);
-            let has_overrun = self.run_slice(task, began);
-            has_run |= has_overrun.is_some();
+            has_run |= self.run_slice(task, began);
             let now = Instant::now();
-            let charge = Charge::new(&*account, now - began, is_aside, has_overrun == Some(true));
+            let charge = Charge::new(&*account, now - began, is_aside);
             let goes_on = !is_aside && !self.lookout.has_seen() && now - started < SLICE;
             began = now;
             match self.station.exchange(Some(charge), &mut self.runnable, goes_on) {
@@ -234,14 +233,14 @@ impl<S: Service> Worker<S> {
         has_run || backlog > 0
     }
 
-    /// Returns whether a part of the task would not yield, unless it could not run.
-    fn run_slice(&mut self, task: Task<S>, began: Instant) -> Option<bool> {
+    /// Returns whether the task could run.
+    fn run_slice(&mut self, task: Task<S>, began: Instant) -> bool {
         let connection = task.claim.connection.clone();
-        let (mut task, has_room) = connection.admit(task)?;
+        let Some((mut task, has_room)) = connection.admit(task) else { return false };
         let may_begin = || self.crew.service.may_begin(&task.work, &task.account);
         if !has_room || (task.next == Next::Continue && !may_begin()) {
             self.deferred.push(task);
-            return None;
+            return false;
         }
 
         let buffer = self.replies.buffer_for(&task.claim);
@@ -254,10 +253,9 @@ impl<S: Service> Worker<S> {
             deadline: began + SLICE,
             withheld: &mut self.held.current,
             spawned: &mut self.runnable,
-            has_overrun: false,
         };
         let outcome = self.crew.service.run(&mut self.local, &mut task.work, &mut slice);
-        let has_overrun = slice.has_overrun || outcome == Ok(Next::Aside);
+
         self.held.end_slice(&task.claim, buffer, start);
         let slices = &self.crew.counters[self.number].slices;
         slices.store(slices.load(Relaxed) + 1, Relaxed);
@@ -268,7 +266,7 @@ impl<S: Service> Worker<S> {
         task.line = match (std::mem::replace(&mut task.next, next), next) {
             (_, Next::Done) => {
                 self.replies.end(task.claim);
-                return Some(has_overrun);
+                return true;
             }
             (Next::Aside, Next::Aside) => task.line,
             (_, Next::Continue) => Line::Front,
@@ -282,7 +280,7 @@ impl<S: Service> Worker<S> {
         } else {
             self.runnable.push(task);
         }
-        Some(has_overrun)
+        true
     }
 
     fn steal(&self) -> Option<Task<S>> {

@@ -12,6 +12,7 @@ use crate::host::HOST;
 use crate::running::{Scope, State};
 use crate::stack::{Left, Stack, Switch};
 use crate::thread::Thread;
+use crate::watchdog;
 
 /// The memory that a buffer keeps for the next call.
 pub const KEPT_BYTES: usize = 128 << 10;
@@ -218,7 +219,7 @@ impl Frame {
 
     fn stay_aside(&mut self, aside: Aside, thread: &mut Thread, scope: &Scope) -> Exit {
         let state = self.state();
-        if let Err(error) = state.meter.end_slice(thread.watchdog.pace.period(), scope.function) {
+        if let Err(error) = state.meter.end_slice(watchdog::ALERT, scope.function) {
             thread.give_back(aside.stack);
             return self.fail(error);
         }

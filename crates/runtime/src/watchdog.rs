@@ -4,14 +4,16 @@
 //! ticks while calls come, and stops when they do. A call that two ticks in a row find running is
 //! set aside: the kernel has saved its registers on its stack, and the handler jumps to the host
 //! in place of returning. Nothing is interrupted inside a host function.
+//!
+//! Under a hypervisor a tick can cost 30 µs, so they come quickly only after one has found slow calls.
 #![allow(unsafe_code)]
 
 use std::cell::OnceCell;
 use std::ffi::{c_int, c_void};
 use std::sync::Once;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicPtr, compiler_fence};
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, compiler_fence};
+use std::time::{Duration, Instant};
 use std::{io, mem, ptr};
 
 use tenon_sdk::abi::STACK_BYTES;
@@ -27,48 +29,73 @@ const FAULTS: [c_int; 5] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIG
 /// How closely a thread's calls are watched.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pace {
-    /// For a thread that others wait for. A call is set aside within a millisecond, and then runs
-    /// in short slices. A system call of the thread's may be interrupted.
+    /// For a thread that others wait for. A call is set aside within 5 ms, or within one if any has
+    /// lately been slow, and then runs in short slices. A system call of the thread's may be interrupted.
     Shared,
     /// For the caller's own thread. Ticks go by its CPU time, so none comes while it waits.
     Own,
 }
 
-impl Pace {
-    /// The time between ticks.
-    pub(crate) const fn period(self) -> Duration {
-        match self {
-            Self::Shared => Duration::from_micros(500),
-            Self::Own => Duration::from_millis(2),
-        }
-    }
+/// The time between ticks: usually, and on alert.
+const CALM: Duration = Duration::from_millis(4);
+pub const ALERT: Duration = Duration::from_micros(500);
 
-    /// How long a call that has been set aside runs at a time.
-    const fn slice(self) -> Duration {
-        match self {
-            Self::Shared => Duration::from_micros(40),
-            Self::Own => self.period(),
-        }
-    }
-}
+/// A tick that finds a call running, and fewer than this many begun in a calm period, starts an alert
+/// of this many ticks.
+const FEW_CALLS: u32 = 20;
+const ALERT_TICKS: u32 = 20_000;
+
+/// How long a call that has been set aside runs at a time. That doubles up to the longest while
+/// its slices follow one another this closely, so that the thread has done nothing else.
+const SHORTEST_SLICE: Duration = Duration::from_micros(50);
+const LONGEST_SLICE: Duration = Duration::from_micros(400);
+const CLOSELY: Duration = Duration::from_micros(8);
 
 /// What a thread shares with its signal handlers.
 struct Watch {
     /// That of the call that is running, or null.
     switch: AtomicPtr<Switch>,
-    /// Whether a call has begun since the last tick.
-    has_entered: AtomicBool,
+    /// How many calls have begun since the last tick.
+    entered: AtomicU32,
+    alert_ticks: AtomicU32,
     /// Whether a tick has come since this was last asked.
     has_ticked: AtomicBool,
     is_ticking: AtomicBool,
     timer: AtomicPtr<c_void>,
 }
 
+impl Watch {
+    fn period(&self) -> Duration {
+        if self.alert_ticks.load(Relaxed) > 0 { ALERT } else { CALM }
+    }
+
+    /// Returns the switch of a call that the tick before found running too.
+    fn tick(&self) -> Option<*mut Switch> {
+        let (switch, period) = (self.switch.load(Relaxed), self.period());
+        let entered = self.entered.swap(0, Relaxed);
+        self.has_ticked.store(true, Relaxed);
+        let few = if period == CALM { FEW_CALLS } else { FEW_CALLS / 8 };
+        let ticks_left = self.alert_ticks.load(Relaxed).saturating_sub(1);
+        self.alert_ticks.store(
+            if !switch.is_null() && entered < few { ALERT_TICKS } else { ticks_left },
+            Relaxed,
+        );
+        if entered == 0 && switch.is_null() {
+            if self.is_ticking.swap(false, Relaxed) {
+                set_timer(self.timer.load(Relaxed), Duration::ZERO, Duration::ZERO);
+            }
+        } else if self.period() != period && self.is_ticking.load(Relaxed) {
+            set_timer(self.timer.load(Relaxed), self.period(), self.period());
+        }
+        Some(switch).filter(|switch| entered == 0 && !switch.is_null())
+    }
+}
+
 thread_local! {
     static WATCH: Watch = const {
         Watch {
             switch: AtomicPtr::new(ptr::null_mut()),
-            has_entered: AtomicBool::new(false), has_ticked: AtomicBool::new(false),
+            entered: AtomicU32::new(0), alert_ticks: AtomicU32::new(0), has_ticked: AtomicBool::new(false),
             is_ticking: AtomicBool::new(false),
             timer: AtomicPtr::new(ptr::null_mut()),
         }
@@ -79,7 +106,8 @@ thread_local! {
 /// Watches the calls of the thread that made it.
 pub struct Watchdog {
     timer: libc::timer_t,
-    pub pace: Pace,
+    /// The length of the last slice of a call that was set aside, and when that ended.
+    last_slice: (Duration, Instant),
 }
 
 impl Watchdog {
@@ -103,7 +131,7 @@ impl Watchdog {
             Pace::Shared => libc::CLOCK_MONOTONIC,
             Pace::Own => libc::CLOCK_THREAD_CPUTIME_ID,
         };
-        let mut timer = ptr::null_mut();
+        let (mut timer, last_slice) = (ptr::null_mut(), (SHORTEST_SLICE, Instant::now()));
         // SAFETY: the event is valid, and names this thread.
         let outcome = unsafe {
             let mut event: libc::sigevent = mem::zeroed();
@@ -111,19 +139,20 @@ impl Watchdog {
             event.sigev_notify_thread_id = libc::gettid();
             libc::timer_create(clock, &mut event, &mut timer)
         };
-        if outcome == 0 { Ok(Self { timer, pace }) } else { Err(io::Error::last_os_error()) }
+        if outcome == 0 { Ok(Self { timer, last_slice }) } else { Err(io::Error::last_os_error()) }
     }
 
     /// Watches the extension code that `enter` runs with `switch`.
     #[inline(always)]
     pub fn watch(&self, switch: *mut Switch, enter: impl FnOnce() -> Left) -> Left {
         WATCH.with(|watch| {
-            watch.has_entered.store(true, Relaxed);
+            // A tick between the load and the store makes the count too high, which is harmless.
+            watch.entered.store(watch.entered.load(Relaxed).saturating_add(1), Relaxed);
             watch.switch.store(switch, Relaxed);
             // From here on, no tick stops the timer.
             compiler_fence(SeqCst);
             if !watch.is_ticking.load(Relaxed) {
-                self.start(watch, self.pace.period());
+                self.start(watch, watch.period());
             }
         });
         Self::after(enter())
@@ -139,23 +168,28 @@ impl Watchdog {
     ///
     /// # Safety
     /// `switch` is of such a call, whose stack, memory and library are as they were.
-    pub unsafe fn resume(&self, switch: *mut Switch) -> Left {
+    pub unsafe fn resume(&mut self, switch: *mut Switch) -> Left {
+        let (last, ended) = self.last_slice;
+        let slice =
+            if ended.elapsed() < CLOSELY { (last * 2).min(LONGEST_SLICE) } else { SHORTEST_SLICE };
         // The return from the signal unblocks it, as it leaves the last of this thread behind.
         let blocked = signals::mask(libc::SIG_BLOCK, &[TICK]);
         WATCH.with(|watch| {
-            watch.has_entered.store(false, Relaxed);
+            watch.entered.store(0, Relaxed);
             watch.switch.store(switch, Relaxed);
-            self.start(watch, self.pace.slice());
+            self.start(watch, slice);
         });
         // SAFETY: the caller's promise. That return also sets the thread's alternate stack and its
         // mask, of which the kernel's context holds only the first word.
-        Self::after(unsafe {
+        let left = Self::after(unsafe {
             let registers = mem::replace(&mut (*switch).registers, ptr::null_mut());
             (*registers).uc_stack = AlternateStack::current();
             let first_word = (&raw const blocked).cast::<u64>().read();
             (&raw mut (*registers).uc_sigmask).cast::<u64>().write(first_word);
             Switch::resume(switch, registers)
-        })
+        });
+        self.last_slice = (slice, Instant::now());
+        left
     }
 
     #[inline(always)]
@@ -175,7 +209,7 @@ impl Watchdog {
         if watch.is_ticking.swap(true, Relaxed) && earlier != self.timer {
             set_timer(earlier, Duration::ZERO, Duration::ZERO);
         }
-        set_timer(self.timer, first, self.pace.period());
+        set_timer(self.timer, first, watch.period());
     }
 }
 
@@ -225,16 +259,7 @@ unsafe extern "C" fn on_tick(signal: c_int, info: *mut libc::siginfo_t, register
             signals::pass_on(signal, info, registers);
             return;
         }
-        let overdue = WATCH.with(|watch| {
-            let switch = watch.switch.load(Relaxed);
-            watch.has_ticked.store(true, Relaxed);
-            let is_stale = !watch.has_entered.swap(false, Relaxed);
-            if is_stale && switch.is_null() && watch.is_ticking.swap(false, Relaxed) {
-                set_timer(watch.timer.load(Relaxed), Duration::ZERO, Duration::ZERO);
-            }
-            Some(switch).filter(|switch| is_stale && !switch.is_null())
-        });
-        match overdue {
+        match WATCH.with(Watch::tick) {
             Some(switch) if room_left(switch, registers).is_some() => {
                 (*switch).registers = registers.cast();
                 Switch::leave(switch, Left::SetAside)

@@ -38,7 +38,8 @@ impl Batch {
     ) -> Result<Next, Error> {
         if self.pending.is_some() {
             return Ok(match executor.resume(&mut self.pending, slice) {
-                Next::Done if self.position < self.body.len() => Next::Continue,
+                // The requests behind a long one are new, and must not wait as long ones do.
+                Next::Done | Next::Resume if self.position < self.body.len() => Next::Continue,
                 next => next,
             });
         }
@@ -82,7 +83,10 @@ impl Batch {
                     let bytes = pending.stage.transaction_bytes();
                     let Some(claim) = (!is_ordered).then(|| slice.reserve_task(bytes)).flatten()
                     else {
-                        break 'batch (Some(pending), next);
+                        break 'batch (
+                            Some(pending),
+                            if next == Next::Resume { Next::Continue } else { next },
+                        );
                     };
                     slice.spawn(claim, grant.account.clone(), Work::Request(Some(pending)), next);
                     if slice.is_spent() || grant.account.is_crowded() {

@@ -114,7 +114,8 @@ impl Service for Tenon {
 
     fn may_begin(&self, work: &Work, account: &Account) -> bool {
         // One tenant must not hold up the others in its batch; its calls are refused instead.
-        !account.is_crowded() || matches!(work, Work::Batch(batch) if batch.sessions.is_shared)
+        !account.is_crowded()
+            || matches!(work, Work::Batch(batch) if batch.sessions.is_shared || batch.pending.is_some())
     }
 
     fn release(&self, work: &mut Work, is_stuck: bool) {
