@@ -28,6 +28,8 @@ const SCRATCH_BYTES: usize = 128 << 10;
 /// How many connections are accepted between two rounds of tasks.
 const ACCEPTS_PER_ROUND: usize = 8;
 
+const FEW_THROTTLED: usize = 32;
+
 /// The longest that connections are read before tasks are run.
 const READING: Duration = Duration::from_micros(500);
 
@@ -106,9 +108,19 @@ impl<S: Service> Reader<S> {
         Some(inbound)
     }
 
-    /// Gives the throttled connections another try.
+    /// Gives the throttled connections another try if an account is out of debt, and says so.
+    pub fn forgive(&mut self) -> bool {
+        let is_any =
+            self.debtors.extract_if(|account| !self.station.is_in_debt(*account)).count() > 0;
+        // With many, trying them all would cost more than their wait.
+        if is_any && self.throttled.len() <= FEW_THROTTLED {
+            self.retry();
+        }
+        is_any
+    }
+
+    /// Gives them one in any case.
     pub fn retry(&mut self) {
-        self.debtors.retain(|account| self.station.is_in_debt(*account));
         self.listed.extend(self.throttled.drain(..));
     }
 
@@ -127,9 +139,12 @@ impl<S: Service> Reader<S> {
         }
         for _ in 0..self.listed.len() {
             let number = self.listed.pop_front().expect("counted");
+            let queued = tasks.len();
             if self.attend(number, tasks) {
                 has_worked = true;
-                self.after_read(number, &mut began);
+                // A connection may carry many tenants, so its owner pays only for what is nobody's task.
+                let payer = tasks[queued..].last().map(|task| &task.account);
+                self.after_read(number, payer, &mut began);
                 if began - started > READING {
                     break;
                 }
@@ -163,7 +178,7 @@ impl<S: Service> Reader<S> {
         room_bytes > 0
     }
 
-    fn after_read(&mut self, number: usize, began: &mut Instant) {
+    fn after_read(&mut self, number: usize, payer: Option<&Arc<S::Account>>, began: &mut Instant) {
         let (inbound, place) = &mut self.connections[number];
         let (account, place) = (inbound.account.clone(), *place);
         let mut home = self.worker;
@@ -180,7 +195,7 @@ impl<S: Service> Reader<S> {
         } else {
             inbound.is_listed = false;
         }
-        self.charge(&account, began);
+        self.charge(payer.unwrap_or(&account), began);
     }
 
     /// Charges the time since `began`, which becomes now.

@@ -11,7 +11,7 @@ use crossbeam_queue::SegQueue;
 use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
 
-use crate::fair_queue::{FairQueue, Party};
+use crate::fair_queue::{FairQueue, Party, Waiting};
 use crate::inbound::Inbound;
 use crate::{Account, Next, Service, Task};
 
@@ -20,6 +20,7 @@ pub const LETTERS: mio::Token = mio::Token(usize::MAX);
 
 /// How many times as much an account's time counts when it is penalized, or its task set aside.
 const PENALTY: u64 = 10;
+const ASIDE: u64 = 30;
 
 /// An account that is this far ahead of the others is not read while they have tasks. Reading while
 /// they have none costs them nothing, so it never puts the account much further ahead than that.
@@ -66,10 +67,15 @@ impl Counters {
 pub struct Charge(Party, Duration);
 
 impl Charge {
-    /// `is_aside` names the account's party, and `is_slighted` gives it a tenth of its weight.
-    pub fn new(account: &impl Account, time: Duration, is_aside: bool, is_slighted: bool) -> Self {
+    pub fn new(account: &impl Account, time: Duration, is_aside: bool) -> Self {
         account.charge(time);
-        let factor = if is_aside || is_slighted || account.is_penalized() { PENALTY } else { 1 };
+        let factor = if is_aside {
+            ASIDE
+        } else if account.is_penalized() {
+            PENALTY
+        } else {
+            1
+        };
         let cost_ns = time.as_nanos() as u64 * factor / u64::from(account.weight());
         Self(Party { account: account.id(), is_aside }, Duration::from_nanos(cost_ns))
     }
@@ -118,7 +124,7 @@ impl<S: Service> Station<S> {
         charge: Option<Charge>,
         tasks: &mut Vec<Task<S>>,
         take: bool,
-    ) -> (Option<Task<S>>, usize) {
+    ) -> (Option<Task<S>>, Waiting) {
         let mut queue = self.queue.lock();
         if let Some(Charge(party, time)) = charge {
             queue.charge(party, time);
@@ -129,11 +135,11 @@ impl<S: Service> Station<S> {
         }
         let task = if take { Self::pop(&mut queue) } else { None };
         // With none taken, the worker will be back for one itself.
-        let surplus = queue.len().saturating_sub(usize::from(!take));
+        let surplus = queue.waiting().all.saturating_sub(usize::from(!take));
         if self.surplus.load(Relaxed) != surplus {
             self.surplus.store(surplus, Relaxed);
         }
-        (task, queue.len())
+        (task, queue.waiting())
     }
 
     pub fn steal(&self) -> Option<Task<S>> {
@@ -147,17 +153,22 @@ impl<S: Service> Station<S> {
 
     /// Charges for reading a connection, and returns whether the account [is in debt](Self::is_in_debt).
     pub fn charge_reading(&self, account: &S::Account, time: Duration) -> bool {
-        let Charge(party, time) = Charge::new(account, time, false, false);
+        let Charge(party, time) = Charge::new(account, time, false);
         let mut queue = self.queue.lock();
         let lead = queue.lead(party);
         queue.charge(party, time.min(MOST_DEBT.saturating_sub(lead)));
-        queue.len() > 0 && lead + time > DEBT
+        Self::is_contended(&queue) && lead + time > DEBT
     }
 
     /// Whether the account has had more than its share, and others are waiting.
     pub fn is_in_debt(&self, account: u32) -> bool {
         let queue = self.queue.lock();
-        queue.len() > 0 && queue.lead(Party { account, is_aside: false }) > DEBT
+        Self::is_contended(&queue) && queue.lead(Party { account, is_aside: false }) > DEBT
+    }
+
+    /// Tasks that are set aside keep nobody from being read.
+    fn is_contended(queue: &FairQueue<Task<S>>) -> bool {
+        queue.waiting().all > queue.waiting().aside
     }
 
     fn pop(queue: &mut FairQueue<Task<S>>) -> Option<Task<S>> {

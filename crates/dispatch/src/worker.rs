@@ -126,6 +126,7 @@ impl<S: Service> Worker<S> {
             }
             self.held.release(&self.crew.service, &mut self.replies, false);
             has_worked = self.reader.receive(&mut self.runnable) | self.run_tasks();
+            has_worked |= self.reader.forgive();
             self.held.release(&self.crew.service, &mut self.replies, !has_worked);
             now = Instant::now();
             if has_worked || !events.is_empty() {
@@ -163,7 +164,7 @@ impl<S: Service> Worker<S> {
 
     fn is_drained(&mut self) -> bool {
         let (_, queued) = self.station.exchange(None, &mut self.runnable, false);
-        queued == 0
+        queued.all == 0
             && self.reader.is_empty()
             && self.deferred.is_empty()
             && self.waiting.is_empty()
@@ -214,7 +215,7 @@ impl<S: Service> Worker<S> {
 
     /// Runs tasks, its own or else a neighbour's, for about a slice. Returns whether there was any.
     fn run_tasks(&mut self) -> bool {
-        let (first, _) = self.station.exchange(None, &mut self.runnable, true);
+        let (first, mut waiting) = self.station.exchange(None, &mut self.runnable, true);
         let Some(mut task) = first.or_else(|| self.steal()) else { return false };
         let started = Instant::now();
         let (mut began, mut has_run) = (started, false);
@@ -224,15 +225,15 @@ impl<S: Service> Worker<S> {
             if is_aside || task.next == Next::Resume {
                 self.replies.send();
             }
-            let has_overrun = self.run_slice(task, began);
-            has_run |= has_overrun.is_some();
+            self.lookout.note_queued(waiting.new > 0);
+            has_run |= self.run_slice(task, began);
             let now = Instant::now();
-            let charge = Charge::new(&*account, now - began, is_aside, has_overrun == Some(true));
+            let charge = Charge::new(&*account, now - began, is_aside);
             let goes_on = !is_aside && !self.lookout.has_seen() && now - started < SLICE;
             began = now;
             match self.station.exchange(Some(charge), &mut self.runnable, goes_on) {
-                (Some(next), _) => task = next,
-                (None, backlog) => break backlog,
+                (Some(next), rest) => (task, waiting) = (next, rest),
+                (None, rest) => break rest.all,
             }
         };
         self.replies.send();
@@ -244,14 +245,14 @@ impl<S: Service> Worker<S> {
         has_run || backlog > 0
     }
 
-    /// Returns whether a part of the task would not yield, unless it could not run.
-    fn run_slice(&mut self, task: Task<S>, began: Instant) -> Option<bool> {
+    /// Returns whether the task could run.
+    fn run_slice(&mut self, task: Task<S>, began: Instant) -> bool {
         let connection = task.claim.connection.clone();
-        let (mut task, has_room) = connection.admit(task)?;
+        let Some((mut task, has_room)) = connection.admit(task) else { return false };
         let may_begin = || self.crew.service.may_begin(&task.work, &task.account);
         if !has_room || (task.next == Next::Continue && !may_begin()) {
             self.deferred.push(task);
-            return None;
+            return false;
         }
 
         let buffer = self.replies.buffer_for(&task.claim);
@@ -264,12 +265,10 @@ impl<S: Service> Worker<S> {
             deadline: began + SLICE,
             withheld: &mut self.held.current,
             spawned: &mut self.runnable,
-            has_overrun: false,
             sleep_for: None,
         };
         let outcome = self.crew.service.run(&mut self.local, &mut task.work, &mut slice);
         let alarm = slice.sleep_for.and_then(|time| Instant::now().checked_add(time));
-        let has_overrun = slice.has_overrun || outcome == Ok(Next::Aside);
         self.held.end_slice(&task.claim, buffer, start);
         let slices = &self.crew.counters[self.number].slices;
         slices.store(slices.load(Relaxed) + 1, Relaxed);
@@ -280,7 +279,7 @@ impl<S: Service> Worker<S> {
         task.line = match (std::mem::replace(&mut task.next, next), next) {
             (_, Next::Done) => {
                 self.replies.end(task.claim);
-                return Some(has_overrun);
+                return true;
             }
             (Next::Aside, Next::Aside) => task.line,
             (_, Next::Continue) => Line::Front,
@@ -296,7 +295,7 @@ impl<S: Service> Worker<S> {
         if matches!(next, Next::Wait | Next::Sleep) {
             self.waker = waker_for(&self.station, self.waker.1 + 1);
         }
-        Some(has_overrun)
+        true
     }
 
     fn steal(&self) -> Option<Task<S>> {

@@ -113,6 +113,7 @@ fn encode_value(value: &Value, out: &mut Vec<u8>) {
         },
         Value::Float(number) => out.scalar(tag::FLOAT, number.to_le_bytes()),
         Value::Bytes(bytes) => out.string(tag::BYTES, bytes),
+        Value::Json(json) => out.string(tag::JSON, json.as_bytes()),
         Value::Text(text) => out.string(tag::TEXT, text.as_bytes()),
         Value::List(items) => {
             out.start(tag::LIST, items.len());

@@ -47,9 +47,9 @@ pub fn step(
             _ => Ok(Earlier::Nothing),
         };
         let exit = match earlier {
-            // SAFETY: `function` keeps its library loaded, and a suspended frame lives in a `Call`
-            // with its function. The transaction's attempt ends only below, once the frame's has.
             Ok(Earlier::Nothing) => {
+                // SAFETY: `function` keeps its library loaded, and a suspended frame lives in a `Call`
+                // with its function. The transaction's attempt ends only below, once the frame's has.
                 match unsafe { frame.run(function.entry, thread, scope, out) } {
                     Exit::Returned if frame.state().once.is_some() => {
                         remember(frame.state(), scope, &out[start..])

@@ -12,7 +12,7 @@ use crate::account::Account;
 use crate::grant::Grant;
 use crate::operation::Executor;
 use crate::pending::Pending;
-use crate::prepare::{Path, Prepared, prepare};
+use crate::prepare::{Path, Prepared, prefetch_tenants, prepare};
 use crate::service::{Tenon, Work};
 use crate::sessions::Sessions;
 
@@ -41,7 +41,7 @@ impl Batch {
             self.pending =
                 self.pending.take().and_then(|pending| self.split_off(pending, next, slice));
             return Ok(match self.pending {
-                Some(_) => next,
+                Some(_) => self.next_behind(next),
                 None if self.position < self.body.len() => Next::Continue,
                 None => Next::Done,
             });
@@ -49,6 +49,9 @@ impl Batch {
         let (mut rest, turn) = (&self.body[self.position..], executor.turn);
         let (mut group, mut tally) = ([Prepared::NONE; PREFETCH_KEYS], Tally::default());
         let (pending, next) = 'batch: loop {
+            if self.sessions.is_many() {
+                prefetch_tenants(rest, &self.sessions, turn);
+            }
             let count = prepare(rest, |session| self.admit(session).ok(), &mut group, turn)?;
             let mut has_had_enough = false;
             for prepared in &mut group[..count] {
@@ -103,7 +106,12 @@ impl Batch {
         };
         drop(tally);
         (self.position, self.pending) = (self.body.len() - rest.len(), pending);
-        Ok(next)
+        Ok(self.next_behind(next))
+    }
+
+    /// The requests behind a long one are new, and must not wait as long ones do.
+    fn next_behind(&self, next: Next) -> Next {
+        if next == Next::Resume && self.position < self.body.len() { Next::Continue } else { next }
     }
 
     /// Makes a request that has not ended a task of its own, or gives it back for the rest to wait on.
