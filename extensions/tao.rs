@@ -2,7 +2,7 @@
 //! typed associations from one object to another, which are listed newest first.
 //!
 //! Each list is an ordered map, so a short one is one record and a long one a few levels of them.
-//! Ids and times stay within 53 bits, so that they survive any language's JSON.
+//! Ids stay within 53 bits, so that they survive any language's JSON.
 
 use tenon_sdk::prelude::*;
 

@@ -1,6 +1,8 @@
 //! The items that an extension may declare, in a module, a trait or an `impl`.
 
-use syn::{Generics, ImplItem, Item, ReturnType, Signature, TraitItem};
+use proc_macro2::{TokenStream, TokenTree};
+use syn::ext::IdentExt;
+use syn::{Attribute, Generics, ImplItem, Item, ReturnType, Signature, TraitItem};
 
 use super::syntax::{Verdict, refuse, unlisted};
 use super::types::impl_traits;
@@ -18,6 +20,13 @@ pub(super) fn check(item: &Item) -> Verdict<'_> {
             ),
             None => super::types::check_trait_name(&declared.ident),
         },
+        Item::Struct(declared) if !is_empty(&declared.generics) && is_packed(&declared.attrs) => {
+            refuse(
+                &declared.generics,
+                "a packed struct cannot be generic",
+                "give its fields concrete types",
+            )
+        }
         // The rules on tokens have let only `extern crate alloc` by.
         Item::Const(_)
         | Item::Enum(_)
@@ -67,6 +76,21 @@ pub(super) fn check_in_impl(item: &ImplItem) -> Verdict<'_> {
 fn hides_result(signature: &Signature) -> bool {
     signature.asyncness.is_some()
         || matches!(&signature.output, ReturnType::Type(_, ty) if !impl_traits(ty).is_empty())
+}
+
+/// Whether one of them says `packed` at any depth, and so also under a `cfg_attr`.
+fn is_packed(attributes: &[Attribute]) -> bool {
+    fn has_word(tokens: TokenStream) -> bool {
+        tokens.into_iter().any(|token| match token {
+            TokenTree::Group(group) => has_word(group.stream()),
+            TokenTree::Ident(word) => word.unraw() == "packed",
+            _ => false,
+        })
+    }
+    attributes
+        .iter()
+        .filter_map(|it| it.meta.require_list().ok())
+        .any(|it| has_word(it.tokens.clone()))
 }
 
 fn is_empty(generics: &Generics) -> bool {

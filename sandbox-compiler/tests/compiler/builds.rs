@@ -22,13 +22,27 @@ fn the_projects_extensions_and_ordinary_rust_build_with_no_warning() {
 }
 
 #[test]
-fn every_rust_block_in_the_tutorial_builds() {
-    let tutorial = fs::read_to_string(in_crate("../docs/extensions.md")).unwrap();
-    let blocks: Vec<_> = tutorial.split("```rust\n").skip(1).collect();
-    assert!(!blocks.is_empty());
-    for block in blocks {
-        assert_eq!(built("tutorial.rs", block.split("```").next().unwrap()).warnings, "");
+fn every_extension_in_the_manual_builds() {
+    for page in ["README", "docs/extensions", "docs/sdk", "docs/cookbook"] {
+        let text = fs::read_to_string(in_crate(&format!("../{page}.md"))).unwrap();
+        let blocks = text.split("```rust\n").skip(1).filter_map(|rest| rest.split("```").next());
+        let extensions: Vec<_> = blocks.filter(|it| it.contains("tenon_sdk::prelude")).collect();
+        assert!(!extensions.is_empty(), "{page}");
+        for source in extensions {
+            assert_eq!(built("manual.rs", source).warnings, "", "{page}");
+        }
     }
+}
+
+#[test]
+fn crlf_and_a_byte_order_mark_change_nothing_that_is_built() {
+    let source = format!(
+        "{HEAD}/// Two lines.\n///\n/// More.\npub async fn lines(\n_: &Db,\n) -> &str {{ \"a\nb\\\n c\" }}\n"
+    );
+    let clean = built("saved.rs", &source);
+    let saved = built("saved.rs", &format!("\u{feff}{}", source.replace('\n', "\r\n")));
+    assert!(contains(&clean.dylib, "a\nbc"));
+    assert_eq!((saved.functions, saved.dylib), (clean.functions, clean.dylib));
 }
 
 #[test]
