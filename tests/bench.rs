@@ -18,7 +18,7 @@ use tenon_client::blocking::Client;
 use tenon_protocol::Url;
 use tenon_server::{Config, Server};
 
-const WORKLOADS: [&str; 14] = [
+const WORKLOADS: [&str; 17] = [
     "--workload a --via plain",
     "--workload a --via call",
     "--workload b --via plain --distribution uniform",
@@ -31,8 +31,23 @@ const WORKLOADS: [&str; 14] = [
     "--workload aggregate --via call",
     "--workload aggregate --via call --list-keys 33 --key-size 16 --value-size 8",
     "--workload mixed --via call --list-keys 16",
+    "--workload ratelimit --via call",
+    "--workload queue --via call",
+    "--workload leaderboard --via call",
     "--workload overwrite",
     "--workload expire --ttl 1ms",
+];
+
+/// Those with no twin in Lua.
+const TENON_WORKLOADS: [&str; 8] = [
+    "--workload tao --via plain",
+    "--workload tao --via call",
+    "--workload tao --via combined",
+    "--workload tree --via plain --tree-depth 5",
+    "--workload tree --via plain --tree-depth 1",
+    "--workload tree --via call --tree-depth 5",
+    "--workload aggregate --via plain --order 9",
+    "--workload aggregate --via call --order 9",
 ];
 
 /// A short run, in which later flags win. A busy machine must not pass for a stalled server.
@@ -92,7 +107,7 @@ impl Tenon {
 #[test]
 fn every_workload_runs_and_removes_its_tenants() {
     let tenon = Tenon::start();
-    for flags in WORKLOADS {
+    for flags in WORKLOADS.iter().chain(&TENON_WORKLOADS) {
         tenon.runs_and_cleans_up(&format!("{flags} --tenants 3"));
         tenon.runs_and_cleans_up(&format!("{flags} --tenants 3 --client"));
     }
@@ -107,6 +122,9 @@ fn every_shape_of_load_runs() {
         "--connections 1 --tenants 150 --via call",
         "--workload f --records 4 --value-size 1MiB",
         "--workload a --key-size 8 --value-size 8",
+        "--workload tao --records 1",
+        "--workload queue --via call --records 1",
+        "--workload leaderboard --via call --records 3",
         "--client --threads 2",
         "--tenants 9 --tenant-per-batch",
     ] {

@@ -157,7 +157,7 @@ impl fmt::Display for Lab {
         if self.shrink.get() > 1 {
             writeln!(
                 f,
-                "Measures of the disk and of tenants have 1/{} of their size: a trial.",
+                "Measures of the disk, of tenants and of programs have 1/{} of their size: a trial.",
                 self.shrink
             )?;
         }

@@ -4,6 +4,7 @@
 //! Each gets new servers. Those are pinned to the first core that this process may use and the
 //! generator to the second, so `taskset` chooses the pair.
 
+mod by_size;
 mod cold;
 mod disk;
 mod durable;
@@ -13,6 +14,7 @@ mod lab;
 mod memory;
 mod peak;
 mod process;
+mod programs;
 mod push;
 mod runaway;
 mod speed;
@@ -20,6 +22,7 @@ mod stalled;
 mod table;
 mod tenants;
 mod valkey;
+mod waiting;
 
 use std::num::NonZeroU32;
 
@@ -30,7 +33,7 @@ use crate::lab::Lab;
 
 type Measure = fn(&Lab) -> Result<()>;
 
-const MEASURES: [(&str, Measure); 25] = [
+const MEASURES: [(&str, Measure); 32] = [
     ("calls", speed::calls),
     ("plain", speed::plain),
     ("uniform", speed::uniform),
@@ -56,6 +59,13 @@ const MEASURES: [(&str, Measure); 25] = [
     ("long-calls", fairness::long_calls),
     ("weights", fairness::weights),
     ("stealing", fairness::stealing),
+    ("tao", programs::tao),
+    ("tree", programs::tree),
+    ("ratelimit", programs::ratelimit),
+    ("queue", programs::queue),
+    ("leaderboard", programs::leaderboard),
+    ("waiting", waiting::calls),
+    ("by-size", by_size::call_against_client),
 ];
 
 #[derive(Parser)]

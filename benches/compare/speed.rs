@@ -87,6 +87,8 @@ fn outrun<const N: usize>(
 #[derive(Clone, Copy)]
 pub enum Unit {
     Throughput,
+    /// Throughput that would lose its digits in millions.
+    Thousands,
     Latency,
 }
 
@@ -98,12 +100,17 @@ pub struct Measured {
 impl Measured {
     fn new(report: &Report, server_share: f64, unit: Unit) -> Self {
         let (figure, unit) = match unit {
+            Unit::Thousands => (report.ops_per_sec / 1e3, "k/s"),
             Unit::Throughput => (report.ops_per_sec / 1e6, "M/s"),
             Unit::Latency => (report.latency_us.p50, "µs"),
         };
         let percent = |share: f64| format!("{:.0}", share * 100.0);
         let generator = report.generator_busy.map_or("?".to_owned(), percent);
-        Self { figure, cell: format!("{figure:.2} {unit} ({}/{generator})", percent(server_share)) }
+        let decimals = if figure < 1000.0 { 2 } else { 0 };
+        Self {
+            figure,
+            cell: format!("{figure:.decimals$} {unit} ({}/{generator})", percent(server_share)),
+        }
     }
 }
 
@@ -124,12 +131,21 @@ pub fn race_with<const N: usize>(
     sides: [(Kind, &str); N],
     unit: Unit,
 ) -> Result<[Measured; N]> {
-    let mut loaded = Vec::new();
-    for (kind, own_flags) in sides {
+    take_turns(&load_sides(lab, persistence, &format!("{RUN} {flags}"), sides)?, unit)
+}
+
+/// Starts a server for each side, and loads it by `flags` and the side's own.
+pub fn load_sides<const N: usize>(
+    lab: &Lab,
+    persistence: Persistence,
+    flags: &str,
+    sides: [(Kind, &str); N],
+) -> Result<Vec<(Bench, Server)>> {
+    let load = |(kind, own_flags)| {
         let server = lab.start_with(kind, persistence)?;
-        loaded.push((server.load(&format!("{RUN} {flags} {own_flags}"))?, server));
-    }
-    take_turns(&loaded, unit)
+        Ok((server.load(&format!("{flags} {own_flags}"))?, server))
+    };
+    sides.into_iter().map(load).collect()
 }
 
 /// Runs `N` loaded sides in turn, and returns each one's median run.

@@ -1,7 +1,7 @@
 //! Requests and answers in no server's protocol: what workloads and codecs say to each other.
 
 use anyhow::{Result, anyhow};
-use tenon_protocol::{List, Sink};
+use tenon_protocol::{List, Sink, Table};
 
 use crate::{Options, records};
 
@@ -12,7 +12,7 @@ pub struct Function {
     pub name: &'static str,
     /// The source of the whole extension.
     pub rust: &'static str,
-    /// A script that does the same, with the first argument as its key.
+    /// A script that does the same, with the first argument as its key. Empty if there is none.
     pub lua: &'static str,
 }
 
@@ -23,17 +23,17 @@ impl Function {
     }
 }
 
-/// One request.
+/// One request. A Redis-protocol server has only the default table.
 #[derive(Clone, Copy, Debug)]
 pub enum Request<'a> {
-    Get { key: &'a [u8] },
+    Get { table: Table, key: &'a [u8] },
     GetMany { keys: List<'a> },
-    Put { key: &'a [u8], value: &'a [u8], ttl_ms: Option<u64> },
+    Put { table: Table, key: &'a [u8], value: &'a [u8], ttl_ms: Option<u64> },
     Delete { key: &'a [u8] },
     Call { function: &'static Function, args: List<'a> },
 }
 
-/// A reply that is not an error.
+/// A reply that is not an error. As in a script's, a `bool` is 0 or 1, and a list of tuples is flat.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Answer<'a> {
     Done,
@@ -52,6 +52,14 @@ impl<'a> Answer<'a> {
     #[inline(always)]
     pub fn number(&self) -> Result<u64> {
         if let Self::Number(number) = self { Ok(*number) } else { Err(self.is_not("a number")) }
+    }
+
+    /// A number, or its digits, which is how the Redis protocol gives a score.
+    #[inline(always)]
+    pub fn decimal(&self) -> Result<u64> {
+        let Self::Bytes(digits) = self else { return self.number() };
+        let number = str::from_utf8(digits).ok().and_then(|digits| digits.parse().ok());
+        number.ok_or_else(|| self.is_not("a number"))
     }
 
     #[inline(always)]
@@ -101,6 +109,13 @@ impl Composer {
         &self.key
     }
 
+    /// The keys of these records, one after another.
+    pub fn keys(&mut self, numbers: impl Iterator<Item = u32>) -> Vec<u8> {
+        let mut keys = Vec::new();
+        numbers.for_each(|number| keys.extend_from_slice(self.key(number)));
+        keys
+    }
+
     /// The value that the next put or call sends, cut or grown to `len` bytes.
     #[inline(always)]
     pub fn value(&mut self, len: usize) -> &mut [u8] {
@@ -110,7 +125,7 @@ impl Composer {
 
     #[inline(always)]
     pub fn get(&mut self, number: u32) -> Request<'_> {
-        Request::Get { key: self.key(number) }
+        Request::Get { table: Table::DEFAULT, key: self.key(number) }
     }
 
     #[inline(always)]
@@ -124,7 +139,29 @@ impl Composer {
     #[inline(always)]
     pub fn put(&mut self, number: u32, ttl_ms: Option<u64>) -> Request<'_> {
         self.key(number);
-        Request::Put { key: &self.key, value: &self.value, ttl_ms }
+        Request::Put { table: Table::DEFAULT, key: &self.key, value: &self.value, ttl_ms }
+    }
+
+    /// Gets a record whose key an extension has chosen.
+    #[inline(always)]
+    pub fn get_at(&mut self, table: Table, key: &[u8]) -> Request<'_> {
+        key.clone_into(&mut self.list);
+        Request::Get { table, key: &self.list }
+    }
+
+    /// Stores such a record.
+    pub fn put_at(&mut self, table: Table, key: &[u8], value: &[u8]) -> Request<'_> {
+        key.clone_into(&mut self.list);
+        value.clone_into(&mut self.value);
+        Request::Put { table, key: &self.list, value: &self.value, ttl_ms: None }
+    }
+
+    /// Calls `function` with only `args`.
+    #[inline(always)]
+    pub fn call_with(&mut self, function: &'static Function, args: &[&[u8]]) -> Request<'_> {
+        self.list.clear();
+        args.iter().for_each(|arg| self.list.item(arg));
+        Request::Call { function, args: List::checked(&self.list) }
     }
 
     /// Calls `function` with a record's key, and then `more`.
@@ -140,11 +177,17 @@ impl Composer {
         Request::Call { function, args: List::checked(&self.list) }
     }
 
-    /// Calls `function` with a record's key and what was last written to [`value`](Self::value).
+    /// Calls `function` with a record's key, what was last written to [`value`](Self::value), and `more`.
     #[inline(always)]
-    pub fn call_with_value(&mut self, function: &'static Function, number: u32) -> Request<'_> {
+    pub fn call_with_value(
+        &mut self,
+        function: &'static Function,
+        number: u32,
+        more: &[&[u8]],
+    ) -> Request<'_> {
         self.start_args(number);
         self.list.item(&self.value);
+        more.iter().for_each(|arg| self.list.item(arg));
         Request::Call { function, args: List::checked(&self.list) }
     }
 

@@ -46,6 +46,14 @@ pub fn write_number(key: &mut [u8], number: u32) {
     *end = (spread + u64::from_le_bytes([b'a'; 8])).to_be_bytes();
 }
 
+/// The letters that end the key of record `number`.
+#[inline(always)]
+pub fn letters(number: u32) -> [u8; NUMBER_BYTES] {
+    let mut letters = [0; NUMBER_BYTES];
+    write_number(&mut letters, number);
+    letters
+}
+
 /// Fills `value` for record `number`. With a stamp of 0, its first 8 bytes equal the number.
 #[inline(always)]
 pub fn write_value(value: &mut [u8], number: u32, stamp: u16) {

@@ -77,6 +77,14 @@ fn describe_workload(settings: &Options) -> String {
         return "keys echoed".to_owned();
     }
     let name = match settings.workload {
+        WorkloadName::Aggregate if settings.order > 1 => {
+            format!("aggregate of {}, order {}", settings.list_keys, settings.order)
+        }
+        WorkloadName::Tao => "TAO mix, with a list on 1 object in 10".to_owned(),
+        WorkloadName::Tree => format!("searches of trees of depth {}", settings.tree_depth),
+        WorkloadName::Ratelimit => "rate limiter".to_owned(),
+        WorkloadName::Queue => "queue: put, take and ack".to_owned(),
+        WorkloadName::Leaderboard => "leaderboard: set and top 10".to_owned(),
         WorkloadName::Aggregate => format!("aggregate of {}", settings.list_keys),
         WorkloadName::Mixed => {
             let Options { long_percent, list_keys, .. } = settings;
@@ -88,6 +96,7 @@ fn describe_workload(settings: &Options) -> String {
     };
     let via = match (settings.via, &settings.resp) {
         (Via::Plain, _) => "plain",
+        (Via::Combined, _) => "objects plain and ranges as calls",
         (Via::Call, None) => "as calls",
         (Via::Call, Some(_)) => "as Lua scripts",
     };
@@ -98,10 +107,17 @@ fn describe_records(settings: &Options) -> String {
     let Options { records, tenants, key_size, value_size, .. } = *settings;
     let chosen = match (settings.workload, settings.distribution) {
         (WorkloadName::Expire, _) => "always new".to_owned(),
+        (WorkloadName::Queue, _) => format!("{} waiting", HumanCount(records.into())),
         (_, Distribution::Zipf) => format!("{}, Zipf 0.99", HumanCount(records.into())),
         (_, Distribution::Uniform) => format!("{}, uniform", HumanCount(records.into())),
     };
-    format!("{chosen}, {key_size} B keys, {value_size} B values, {}", counted(tenants, "tenant"))
+    let sizes = match settings.workload {
+        WorkloadName::Tao | WorkloadName::Queue => format!("{value_size} B values, "),
+        WorkloadName::Ratelimit => format!("{key_size} B keys, "),
+        WorkloadName::Tree | WorkloadName::Leaderboard => String::new(),
+        _ => format!("{key_size} B keys, {value_size} B values, "),
+    };
+    format!("{chosen}, {sizes}{}", counted(tenants, "tenant"))
 }
 
 fn describe_load(settings: &Options) -> String {

@@ -13,7 +13,7 @@ pub struct EchoCodec(TenonCodec);
 impl Codec for EchoCodec {
     #[inline(always)]
     fn encode(&mut self, out: &mut Vec<u8>, id: RequestId, _: Session, request: Request) {
-        let Request::Get { key } = request else { unreachable!("only keys are echoed") };
+        let Request::Get { key, .. } = request else { unreachable!("only keys are echoed") };
         self.0.open_frame(out, Kind::Replies);
         let reply = reply::begin(out, id);
         out.string(tag::BYTES, key);

@@ -51,12 +51,12 @@ impl Codec for RespCodec {
     fn encode(&mut self, out: &mut Vec<u8>, id: RequestId, _: Session, request: Request) {
         self.unanswered.push_back(id);
         match request {
-            Request::Get { key } => write_command(out, &[b"GET", key], [].into_iter()),
+            Request::Get { key, .. } => write_command(out, &[b"GET", key], [].into_iter()),
             Request::GetMany { keys } => write_command(out, &[b"MGET"], keys),
-            Request::Put { key, value, ttl_ms: None } => {
+            Request::Put { key, value, ttl_ms: None, .. } => {
                 write_command(out, &[b"SET", key, value], [].into_iter());
             }
-            Request::Put { key, value, ttl_ms: Some(ttl_ms) } => {
+            Request::Put { key, value, ttl_ms: Some(ttl_ms), .. } => {
                 let mut text = itoa::Buffer::new();
                 let words = [b"SET", key, value, b"PX", text.format(ttl_ms).as_bytes()];
                 write_command(out, &words, [].into_iter());

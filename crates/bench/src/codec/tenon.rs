@@ -3,9 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use tenon_protocol::frame::{self, HEADER_BYTES, Header, Kind, Open, View};
 use tenon_protocol::reply::Reply;
-use tenon_protocol::{
-    Error, Expiry, FromValue, Operation, RequestId, Session, Table, ValueReader, limits, tag,
-};
+use tenon_protocol::{Expiry, Operation, RequestId, Session, Table, limits, tag};
 
 use super::Codec;
 use crate::exchange::{Answer, Request};
@@ -55,9 +53,9 @@ impl Codec for TenonCodec {
         self.open_frame(out, Kind::Batch);
         let table = Table::DEFAULT;
         let operation = match request {
-            Request::Get { key } => Operation::Get { table, key },
+            Request::Get { table, key } => Operation::Get { table, key },
             Request::GetMany { keys } => Operation::GetMany { table, keys },
-            Request::Put { key, value, ttl_ms } => {
+            Request::Put { table, key, value, ttl_ms } => {
                 let expiry = ttl_ms.map_or(Expiry::Never, Expiry::AfterMs);
                 Operation::Put { table, key, value, expiry, if_version: None }
             }
@@ -87,32 +85,54 @@ impl Codec for TenonCodec {
         {
             return Ok(Some((reply.id, Answer::Bytes(value))));
         }
-        Ok(Some((reply.id, answer(encoded).context("wrong reply")?)))
+        Ok(Some((reply.id, answer(encoded).context("wrong reply: no workload expects its form")?)))
     }
 }
 
 /// Reads any answer but a whole value.
-fn answer(encoded: &[u8]) -> Result<Answer<'_>, Error> {
-    let mut value = ValueReader::new(encoded);
-    Ok(match encoded.first() {
-        Some(&tag::UNIT | &tag::BOOL) => Answer::Done,
-        Some(&tag::NONE) => Answer::Absent,
-        Some(&tag::LIST) => Answer::List(records(value)?),
-        _ => Answer::Number(u64::read(&mut value)?),
+fn answer(mut encoded: &[u8]) -> Option<Answer<'_>> {
+    if encoded.first() != Some(&tag::LIST) {
+        return scalar(&mut encoded);
+    }
+    // No more than a guess, which spares most lists from growing.
+    let mut items = Vec::with_capacity((encoded.len() / 8).min(32));
+    let mut unread = 1u64;
+    while unread > 0 {
+        unread -= 1;
+        if let [tag::LIST, rest @ ..] = encoded {
+            encoded = rest;
+            unread += u64::from(u32::from_le_bytes(take(&mut encoded)?));
+        } else {
+            items.push(scalar(&mut encoded)?);
+        }
+    }
+    Some(Answer::List(items))
+}
+
+#[inline(always)]
+fn scalar<'a>(input: &mut &'a [u8]) -> Option<Answer<'a>> {
+    Some(match *input.split_off_first()? {
+        tag::UNIT => Answer::Done,
+        tag::NONE => Answer::Absent,
+        tag::BOOL => Answer::Number((*input.split_off_first()?).into()),
+        tag::UINT => Answer::Number(u64::from_le_bytes(take(input)?)),
+        tag::INT => Answer::Number(i64::from_le_bytes(take(input)?).try_into().ok()?),
+        tag::BYTES | tag::TEXT => {
+            let len = u32::from_le_bytes(take(input)?) as usize;
+            Answer::Bytes(input.split_off(..len)?)
+        }
+        _ => return None,
     })
 }
 
-fn records(mut list: ValueReader<'_>) -> Result<Vec<Answer<'_>>, Error> {
-    (0..list.list()?)
-        .map(
-            |_| if list.take_none() { Ok(Answer::Absent) } else { list.bytes().map(Answer::Bytes) },
-        )
-        .collect()
+#[inline(always)]
+fn take<const N: usize>(input: &mut &[u8]) -> Option<[u8; N]> {
+    input.split_off(..N)?.try_into().ok()
 }
 
 #[cfg(test)]
 mod tests {
-    use tenon_protocol::{ErrorKind, Sink, reply};
+    use tenon_protocol::{Error, ErrorKind, Sink, reply};
 
     use super::*;
     use crate::codec::assert_decodes;
@@ -140,6 +160,14 @@ mod tests {
     }
 
     #[test]
+    fn a_list_of_tuples_is_flat_and_one_cut_short_is_refused() {
+        let pairs = b"\x0A\x02\0\0\0\x0A\x02\0\0\0\x09\x01\0\0\0x\x02\x01\x0A\x01\0\0\0\x01";
+        let flat = vec![Answer::Bytes(b"x"), Answer::Number(1), Answer::Absent];
+        assert_eq!(answer(pairs), Some(Answer::List(flat)));
+        assert!((0..pairs.len()).all(|len| answer(&pairs[..len]).is_none()));
+    }
+
+    #[test]
     fn an_error_fails_with_the_servers_message() {
         let mut stream = Vec::new();
         let frame = frame::begin(&mut stream, Kind::Replies, View::SINGLE);
@@ -154,7 +182,8 @@ mod tests {
         let (mut codec, mut out) = (TenonCodec::default(), Vec::new());
         let value = vec![0; FRAME_BYTES / 2];
         for id in 0..3 {
-            let put = Request::Put { key: b"k", value: &value, ttl_ms: None };
+            let put =
+                Request::Put { table: Table::DEFAULT, key: b"k", value: &value, ttl_ms: None };
             codec.encode(&mut out, RequestId(id), Session(0), put);
         }
         codec.seal(&mut out);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use tenon_client::{Client, Value};
+use tenon_client::{Client, Table, Value};
 use tokio::task::{JoinSet, LocalSet};
 
 use super::{Plan, Run, Tally};
@@ -87,14 +87,18 @@ async fn ask(client: &Client, request: Request<'_>) -> tenon_client::Result<Valu
     let record = |value: Option<Vec<u8>>| value.map_or(Value::None, Value::Bytes);
     let version = |version: u64| Value::UInt(version.into());
     Ok(match request {
-        Request::Get { key } => record(client.get(key).await?),
+        Request::Get { table: Table::DEFAULT, key } => record(client.get(key).await?),
+        Request::Get { table, key } => record(client.table(table).get(key).await?),
         Request::GetMany { keys } => {
             Value::List(client.get_many(keys).await?.into_iter().map(record).collect())
         }
-        Request::Put { key, value, ttl_ms: None } => version(client.put(key, value).await?),
-        Request::Put { key, value, ttl_ms: Some(ttl_ms) } => {
+        Request::Put { table: Table::DEFAULT, key, value, ttl_ms: None } => {
+            version(client.put(key, value).await?)
+        }
+        Request::Put { table: Table::DEFAULT, key, value, ttl_ms: Some(ttl_ms) } => {
             version(client.put_expiring(key, value, Duration::from_millis(ttl_ms)).await?)
         }
+        Request::Put { .. } => unreachable!("only a load writes to another table"),
         Request::Delete { key } => Value::Bool(client.delete(key).await?),
         Request::Call { function, args } => {
             client.call(function.name, Encoded(args.as_bytes())).await?
@@ -113,11 +117,23 @@ impl tenon_client::IntoArgs for Encoded<'_> {
 
 fn answer(value: &Value) -> Result<Answer<'_>> {
     Ok(match value {
-        Value::Unit | Value::Bool(_) => Answer::Done,
+        Value::Unit => Answer::Done,
+        Value::Bool(value) => Answer::Number((*value).into()),
+        Value::Int(number) => Answer::Number((*number).try_into().context("wrong reply")?),
+        Value::Text(text) => Answer::Bytes(text.as_bytes()),
         Value::None => Answer::Absent,
         Value::UInt(number) => Answer::Number((*number).try_into().context("wrong reply")?),
         Value::Bytes(bytes) => Answer::Bytes(bytes),
-        Value::List(values) => Answer::List(values.iter().map(answer).collect::<Result<_>>()?),
+        Value::List(values) => {
+            let mut items = Vec::with_capacity(values.len());
+            for value in values {
+                match answer(value)? {
+                    Answer::List(fields) => items.extend(fields),
+                    item => items.push(item),
+                }
+            }
+            Answer::List(items)
+        }
         other => anyhow::bail!("wrong reply: {other:?}"),
     })
 }

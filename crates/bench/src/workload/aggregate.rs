@@ -1,4 +1,5 @@
-//! The aggregation: read a list of keys, and sum the numbers in their values.
+//! The aggregation: read a list of keys, and sum the numbers in their values. Above order 1, the
+//! result is a polynomial of that sum, which stands for any work on what was read.
 //!
 //! A tenant's values come first in its numbering, then its lists. Each value is in about one list.
 
@@ -20,6 +21,12 @@ pub static SUM: Function = Function {
           return sum",
 };
 
+pub static POLYNOMIAL: Function = Function {
+    name: "polynomial.of_sum",
+    rust: include_str!("../../extensions/polynomial.rs"),
+    lua: "",
+};
+
 pub struct Aggregate {
     via: Via,
     functions: [&'static Function; 1],
@@ -29,6 +36,10 @@ pub struct Aggregate {
     key_bytes: usize,
     key_bytes_text: String,
     value_bytes: usize,
+    order: u32,
+    order_text: String,
+    /// Above order 1, each list's result, so that checking a call does not repeat its work.
+    results: Vec<u64>,
     sampler: Sampler,
     scatter: Scatter,
 }
@@ -40,11 +51,14 @@ pub struct Operation {
 }
 
 impl Aggregate {
-    /// Calls go to `sum`, which does as [`SUM`].
+    /// Calls go to `sum`, which does as [`SUM`], or above order 1 as [`POLYNOMIAL`].
     pub fn new(options: &Options, sum: &'static Function) -> Self {
         let values = options.records_per_tenant();
         let lists = values.div_ceil(options.list_keys);
-        Self {
+        let mut aggregate = Self {
+            order: options.order,
+            order_text: options.order.to_string(),
+            results: Vec::new(),
             via: options.via,
             functions: [sum],
             values,
@@ -55,7 +69,20 @@ impl Aggregate {
             value_bytes: options.value_size as usize,
             sampler: Sampler::new(options.distribution, lists),
             scatter: Scatter::new(values),
+        };
+        if options.order > 1 {
+            let all =
+                (0..options.tenants).flat_map(|tenant| (0..lists).map(move |list| (tenant, list)));
+            aggregate.results = all
+                .map(|(tenant, list)| polynomial(aggregate.sum(tenant, list), options.order))
+                .collect();
         }
+        aggregate
+    }
+
+    #[inline(always)]
+    fn sum(&self, tenant: u32, list: u32) -> u64 {
+        self.members(tenant, list).map(u64::from).sum()
     }
 
     /// The numbers of the records in a list, which are also what their values count for.
@@ -64,6 +91,12 @@ impl Aggregate {
         let (base, first) = (tenant * self.records_per_tenant(), list * self.list_keys);
         (first..first + self.list_keys).map(move |at| base + self.scatter.place(at))
     }
+}
+
+/// `x + x^2 + ... + x^order`, modulo 2^64: the client's side of [`POLYNOMIAL`].
+#[inline(always)]
+fn polynomial(x: u64, order: u32) -> u64 {
+    (0..order).fold(0u64, |result, _| result.wrapping_add(1).wrapping_mul(x))
 }
 
 impl Dataset for Aggregate {
@@ -80,8 +113,7 @@ impl Dataset for Aggregate {
         let Some(list) = index.checked_sub(self.values) else {
             return records::write_value(composer.value(self.value_bytes), number, 0);
         };
-        let mut keys = Vec::new();
-        self.members(tenant, list).for_each(|member| keys.extend_from_slice(composer.key(member)));
+        let keys = composer.keys(self.members(tenant, list));
         composer.value(keys.len()).copy_from_slice(&keys);
     }
 }
@@ -100,9 +132,11 @@ impl Workload for Aggregate {
         let number = tenant * self.records_per_tenant() + self.values + list;
         let request = match self.via {
             Via::Plain => composer.get(number),
-            Via::Call => {
-                composer.call(self.functions[0], number, &[self.key_bytes_text.as_bytes()])
+            _ if self.order > 1 => {
+                let more = [self.key_bytes_text.as_bytes(), self.order_text.as_bytes()];
+                composer.call(self.functions[0], number, &more)
             }
+            _ => composer.call(self.functions[0], number, &[self.key_bytes_text.as_bytes()]),
         };
         Some((Operation { tenant, list, has_list: false }, request))
     }
@@ -116,13 +150,14 @@ impl Workload for Aggregate {
     ) -> Result<Option<Request<'c>>> {
         let Operation { tenant, list, has_list } = *operation;
         let members = || self.members(tenant, list);
-        let sum = match self.via {
-            Via::Call => answer.number()?,
+        let result = match self.via {
+            Via::Call | Via::Combined => answer.number()?,
             Via::Plain if has_list => (answer.list(self.list_keys as usize)?.iter().zip(members()))
                 .map(|(value, member)| {
                     records::check_value(value.bytes()?, member, self.value_bytes)
                 })
-                .try_fold(0u64, |sum, number| number.map(|number| sum.saturating_add(number)))?,
+                .try_fold(0u64, |sum, number| number.map(|number| sum.saturating_add(number)))
+                .map(|sum| polynomial(sum, self.order))?,
             Via::Plain => {
                 let listed = answer.bytes()?;
                 let keys = listed.chunks_exact(self.key_bytes);
@@ -138,8 +173,11 @@ impl Workload for Aggregate {
                 return Ok(Some(composer.get_many(keys)));
             }
         };
-        let expected: u64 = members().map(u64::from).sum();
-        ensure!(sum == expected, "wrong reply: list {list} sums to {expected}, not {sum}");
+        let expected = match self.order {
+            1 => self.sum(tenant, list),
+            _ => self.results[(tenant * self.lists + list) as usize],
+        };
+        ensure!(result == expected, "wrong reply: list {list} comes to {expected}, not {result}");
         Ok(None)
     }
 }

@@ -5,8 +5,13 @@
 mod aggregate;
 mod echo;
 mod expire;
+mod leaderboard;
 mod mixed;
+mod queue;
+mod ratelimit;
 mod sweep;
+mod tao;
+mod tree;
 mod ycsb;
 
 use std::sync::Arc;
@@ -34,6 +39,22 @@ pub trait Dataset: Send + Sync {
     /// Writes the first value of record `number` to [`Composer::value`].
     fn first_value(&self, number: u32, _composer: &mut Composer) {
         unreachable!("record {number} is not in the dataset")
+    }
+
+    /// The request that makes record `number`. By default, a put of its first value.
+    fn load<'c>(&self, number: u32, composer: &'c mut Composer) -> Request<'c> {
+        self.first_value(number, composer);
+        composer.put(number, None)
+    }
+
+    /// Checks the answer to that request.
+    fn check_loaded(&self, answer: &Answer) -> Result<()> {
+        answer.written()
+    }
+
+    /// The request that removes record `number` from a Redis-protocol server.
+    fn remove<'c>(&self, number: u32, composer: &'c mut Composer) -> Request<'c> {
+        Request::Delete { key: composer.key(number) }
     }
 }
 
@@ -79,8 +100,16 @@ pub fn choose(options: &Options) -> (Arc<dyn Dataset>, Arc<dyn Job>) {
         WorkloadName::C => ycsb(100, ycsb::Kind::Write),
         WorkloadName::F => ycsb(50, ycsb::Kind::Modify),
         WorkloadName::Overwrite => ycsb(0, ycsb::Kind::Write),
+        WorkloadName::Aggregate if options.order > 1 => {
+            both(aggregate::Aggregate::new(options, &aggregate::POLYNOMIAL))
+        }
         WorkloadName::Aggregate => both(aggregate::Aggregate::new(options, &aggregate::SUM)),
         WorkloadName::Mixed => both(mixed::Mixed::new(options)),
         WorkloadName::Expire => both(expire::Expire::new(options)),
+        WorkloadName::Tao => both(tao::Tao::new(options)),
+        WorkloadName::Tree => both(tree::Trees::new(options)),
+        WorkloadName::Ratelimit => both(ratelimit::RateLimit::new(options)),
+        WorkloadName::Queue => both(queue::Queue::new(options)),
+        WorkloadName::Leaderboard => both(leaderboard::Leaderboard::new(options)),
     }
 }

@@ -52,11 +52,8 @@ impl Workload for Sweep {
         let index = Some(cursor.fetch_add(1, Ordering::Relaxed)).filter(|index| index < end)?;
         let number = tenant * self.dataset.records_per_tenant() + index;
         let request = match self.action {
-            Action::Load => {
-                self.dataset.first_value(number, composer);
-                composer.put(number, None)
-            }
-            Action::Remove => Request::Delete { key: composer.key(number) },
+            Action::Load => self.dataset.load(number, composer),
+            Action::Remove => self.dataset.remove(number, composer),
         };
         Some(((), request))
     }
@@ -67,6 +64,10 @@ impl Workload for Sweep {
         answer: &Answer,
         _: &'c mut Composer,
     ) -> Result<Option<Request<'c>>> {
-        answer.written().map(|()| None)
+        match self.action {
+            Action::Load => self.dataset.check_loaded(answer)?,
+            Action::Remove => answer.written()?,
+        }
+        Ok(None)
     }
 }

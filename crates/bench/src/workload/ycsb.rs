@@ -90,9 +90,9 @@ impl Workload for Ycsb {
         let request = match (self.via, kind) {
             (Via::Plain, Kind::Read | Kind::Modify) => composer.get(number),
             (Via::Plain, Kind::Write) => composer.put(number, None),
-            (Via::Call, Kind::Read) => composer.call(&GET, number, &[]),
-            (Via::Call, Kind::Modify) => composer.call(&MODIFY, number, &[]),
-            (Via::Call, Kind::Write) => composer.call_with_value(&PUT, number),
+            (_, Kind::Read) => composer.call(&GET, number, &[]),
+            (_, Kind::Modify) => composer.call(&MODIFY, number, &[]),
+            (_, Kind::Write) => composer.call_with_value(&PUT, number, &[]),
         };
         Some(((kind, number), request))
     }

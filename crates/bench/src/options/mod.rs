@@ -1,16 +1,17 @@
 //! The flags of `tenon bench`, and the checks on their values.
 
+mod check;
+
 use std::fmt;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
 use clap::{Parser, ValueEnum};
 use serde::{Serialize, Serializer};
 use tenon_protocol::limits;
 
-use crate::records::{NUMBER_BYTES, RUN_NAME_BYTES};
+use crate::records::NUMBER_BYTES;
 
 /// With as many lists again, every record's number still fits in 32 bits.
 const MOST_RECORDS: u32 = 2_000_000_000;
@@ -58,6 +59,14 @@ pub struct Options {
     /// Keys in each list that the aggregate and mixed workloads sum
     #[arg(long, value_name = "N", default_value = "4", value_parser = within(1..=4096))]
     pub list_keys: u32,
+
+    /// The order of the polynomial that the aggregate workload takes of a sum: its multiplications
+    #[arg(long, value_name = "N", default_value = "1", value_parser = within(1..=1_000_000))]
+    pub order: u32,
+
+    /// Levels in each tree of the tree workload
+    #[arg(long, value_name = "N", default_value = "8", value_parser = within(1..=30))]
+    pub tree_depth: u32,
 
     /// The percentage of the mixed workload's calls that sum a list
     #[arg(long, value_name = "N", default_value = "15", value_parser = within(0..=99))]
@@ -163,6 +172,16 @@ pub enum WorkloadName {
     Overwrite,
     /// Only writes, of new records that expire
     Expire,
+    /// A social graph: 60% gets of an object, 40% ranges of 10 edges
+    Tao,
+    /// Search a binary tree of linked records, down to a leaf
+    Tree,
+    /// Take one from a key's rate limit
+    Ratelimit,
+    /// Put a job, take one and acknowledge it, behind a backlog of --records jobs
+    Queue,
+    /// Set a score and read the top 10, on a board of --records players
+    Leaderboard,
 }
 
 /// Where an operation's logic runs.
@@ -173,6 +192,8 @@ pub enum Via {
     Plain,
     /// In the server, as one call
     Call,
+    /// For the tao workload: objects by gets, and ranges by calls
+    Combined,
 }
 
 /// How often each of a tenant's records is chosen.
@@ -191,42 +212,13 @@ impl Options {
         self.resp.is_none() && self.echo.is_none()
     }
 
-    /// Refuses flags that are each valid but do not fit together.
-    pub fn check(&self) -> Result<()> {
-        let Self { records, tenants, threads, connections, .. } = self;
-        ensure!(
-            records >= tenants,
-            "{records} records are too few for {tenants} tenants; raise --records"
-        );
-        ensure!(
-            threads <= connections,
-            "{threads} threads cannot share {connections} connections; raise --connections"
-        );
-        let shortest_key = RUN_NAME_BYTES + NUMBER_BYTES;
-        ensure!(
-            self.resp.is_none() || self.key_size as usize >= shortest_key,
-            "with --resp, --key-size must be at least {shortest_key}, so that no key is another's"
-        );
-        ensure!(
-            (self.workload, self.via) != (WorkloadName::Expire, Via::Call),
-            "the expire workload has no function to call; use --via plain"
-        );
-        ensure!(
-            (self.workload, self.via) != (WorkloadName::Mixed, Via::Plain),
-            "the mixed workload is made of calls; use --via call"
-        );
-        let has_lists = matches!(self.workload, WorkloadName::Aggregate | WorkloadName::Mixed);
-        let list_bytes = u64::from(self.list_keys) * u64::from(self.key_size.max(self.value_size));
-        ensure!(
-            !has_lists || list_bytes <= limits::VALUE_BYTES as u64,
-            "a list's keys or values come to more than 64 MiB; lower --list-keys"
-        );
-        Ok(())
-    }
-
     pub(crate) fn for_client(&self) -> tenon_client::Options {
         let (timeout, tls_ca) = (self.stall_timeout, self.tls_ca.clone());
         tenon_client::Options { timeout, connect_timeout: timeout, tls_ca, ..Default::default() }
+    }
+
+    pub(crate) fn tree_nodes(&self) -> u32 {
+        (1 << self.tree_depth) - 1
     }
 
     pub(crate) fn records_per_tenant(&self) -> u32 {
@@ -270,7 +262,7 @@ fn as_secs<S: Serializer>(time: &Duration, serializer: S) -> Result<S::Ok, S::Er
 mod tests {
     use super::*;
 
-    fn parse(flags: &str) -> Result<Options> {
+    fn parse(flags: &str) -> anyhow::Result<Options> {
         let options = Options::try_parse_from(["bench"].into_iter().chain(flags.split(' ')))?;
         options.check()?;
         Ok(options)
@@ -305,6 +297,11 @@ mod tests {
             ("--workload expire --via call", "--via plain"),
             ("--workload aggregate --value-size 32MiB", "lower --list-keys"),
             ("--workload mixed", "--via call"),
+            ("--workload queue", "--via call"),
+            ("--via combined", "only the tao workload"),
+            ("--order 2", "--workload aggregate"),
+            ("--workload tao --resp localhost:1", "leave out --resp"),
+            ("--workload tree --records 254", "raise --records"),
             ("--client --rate 5", "cannot be used with"),
         ] {
             let error = parse(flags).unwrap_err().to_string();

@@ -1,0 +1,66 @@
+//! Which flags fit together.
+
+use anyhow::{Result, ensure};
+use tenon_protocol::limits;
+
+use super::{MOST_RECORDS, Options, Via, WorkloadName};
+use crate::records::{NUMBER_BYTES, RUN_NAME_BYTES};
+
+impl Options {
+    /// Refuses flags that are each valid but do not fit together.
+    pub fn check(&self) -> Result<()> {
+        let Self { records, tenants, threads, connections, .. } = self;
+        ensure!(
+            records >= tenants,
+            "{records} records are too few for {tenants} tenants; raise --records"
+        );
+        ensure!(
+            threads <= connections,
+            "{threads} threads cannot share {connections} connections; raise --connections"
+        );
+        let shortest_key = RUN_NAME_BYTES + NUMBER_BYTES;
+        ensure!(
+            self.resp.is_none() || self.key_size as usize >= shortest_key,
+            "with --resp, --key-size must be at least {shortest_key}, so that no key is another's"
+        );
+        self.check_workload()
+    }
+
+    fn check_workload(&self) -> Result<()> {
+        use WorkloadName::{Aggregate, Expire, Leaderboard, Mixed, Queue, Ratelimit, Tao, Tree};
+        let Self { workload, via, tree_depth, .. } = *self;
+        ensure!(
+            via != Via::Combined || workload == Tao,
+            "only the tao workload combines gets and calls; use --via plain or --via call"
+        );
+        ensure!(
+            (workload, via) != (Expire, Via::Call),
+            "the expire workload has no function to call; use --via plain"
+        );
+        ensure!(
+            via == Via::Call || !matches!(workload, Mixed | Ratelimit | Queue | Leaderboard),
+            "this workload is made of calls; use --via call"
+        );
+        ensure!(self.order == 1 || workload == Aggregate, "--order needs --workload aggregate");
+        ensure!(
+            self.resp.is_none() || self.order == 1 && !matches!(workload, Tao | Tree),
+            "tao, tree and --order run only against Tenon; leave out --resp"
+        );
+        ensure!(
+            workload != Tree || self.records_per_tenant() >= self.tree_nodes(),
+            "a tree of depth {tree_depth} takes {} records of each tenant; raise --records",
+            self.tree_nodes()
+        );
+        ensure!(
+            workload != Tao || self.records <= MOST_RECORDS / 2,
+            "so many objects leave no numbers for their edges; lower --records"
+        );
+        let has_lists = matches!(workload, Aggregate | Mixed);
+        let list_bytes = u64::from(self.list_keys) * u64::from(self.key_size.max(self.value_size));
+        ensure!(
+            !has_lists || list_bytes <= limits::VALUE_BYTES as u64,
+            "a list's keys or values come to more than 64 MiB; lower --list-keys"
+        );
+        Ok(())
+    }
+}
