@@ -1,12 +1,14 @@
 //! Stock that customers hold while they pay. A hold that lapses gives its stock back.
 //!
 //! Nothing runs when a hold lapses. Whatever touches an item first returns its lapsed holds, in the
-//! same transaction, so nobody ever sees one that has not been returned.
+//! same transaction. If there are more than one call should do, the next calls return the rest.
 
 use tenon_sdk::prelude::*;
 
 const ITEMS: Table = Table::new(50);
 const HOLDS: Table = Table::new(51);
+
+const RETURNED_AT_ONCE: usize = 10_000;
 
 /// How much there is of one item.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -37,7 +39,8 @@ fn holds<'a>(db: &'a Db, item: &str) -> OrderedMap<'a, (u64, u32), u64> {
 pub async fn stock(db: &Db, item: &str) -> Result<Stock> {
     let (holds, mut stock): (_, Stock) =
         (holds(db, item), db.load(ITEMS, item).await?.unwrap_or_default());
-    for (key, quantity) in holds.range(..=(db.now_ms(), u32::MAX)).entries().await? {
+    let lapsed = holds.range(..=(db.now_ms(), u32::MAX)).limit(RETURNED_AT_ONCE);
+    for (key, quantity) in lapsed.entries().await? {
         holds.remove(key).await?;
         (stock.available, stock.held) = (stock.available + quantity, stock.held - quantity);
         db.save(ITEMS, item, &stock)?;
@@ -85,6 +88,7 @@ async fn settle(
 ) -> Result<Stock> {
     let mut stock = stock(db, item).await?;
     let quantity = holds(db, item).remove((hold.until_ms, hold.id)).await?;
+    let quantity = quantity.filter(|_| hold.until_ms > db.now_ms());
     let quantity = quantity.ok_or("the hold has lapsed, or has been confirmed or cancelled")?;
     stock.held -= quantity;
     *to(&mut stock) += quantity;

@@ -128,7 +128,58 @@ fn an_earlier_version_is_put_back_also_after_a_restart() {
     shell.stop("TERM");
     shell.serve("");
     assert_eq!(shell.ok("call answer.get hi"), "2\n");
+    shell.write("answer.rs", answering(4));
+    shell.ok("ext push answer.rs");
+    shell.ok("ext rollback answer");
+    assert_eq!(shell.ok("call answer.get hi"), "2\n", "3 was rolled back before");
     shell.ok("ext rollback answer --to 1");
     assert_eq!(shell.ok("call answer.get hi"), "1\n");
     assert!(shell.fails(1, "ext rollback answer --to 99").contains("99"));
+}
+
+#[test]
+fn a_waiting_call_wakes_on_the_present_version_or_not_at_all() {
+    let shell = Shell::serving();
+    let push = |number: u32| {
+        let source = format!(
+            "use tenon_sdk::prelude::*;
+            pub async fn take(db: &Db, key: &str) -> u32 {{
+                if db.get(Table::DEFAULT, key).await.is_none() {{ db.log(key); db.wait() }}
+                db.delete(Table::DEFAULT, key);
+                {number}
+            }}"
+        );
+        shell.write("mail.rs", source);
+        shell.ok("ext push mail.rs");
+    };
+    push(1);
+    let (_follow, mut log, _errors) = Background::start(shell.command("ext logs mail --follow"));
+    let mut wait_for = |key: &str| {
+        let call = Background::start(shell.command(&format!("call mail.take {key}")));
+        read_up_to(&mut log, key);
+        call
+    };
+    let (mut first, mut second, mut third) = (wait_for("one"), wait_for("two"), wait_for("three"));
+    push(2);
+    shell.ok("put one x");
+    assert_eq!(read_up_to(&mut first.1, ""), "2");
+    shell.ok("ext rollback mail");
+    shell.ok("put two x");
+    assert_eq!(read_up_to(&mut second.1, ""), "1");
+    shell.ok("ext remove mail");
+    shell.ok("put three x");
+    read_up_to(&mut third.2, "no extension");
+    assert_eq!(shell.ok("get three"), "x");
+}
+
+#[test]
+fn standard_types_travel_as_json_with_no_derive_in_the_file() {
+    let shell = Shell::serving();
+    shell.write(
+        "sums.rs",
+        "use tenon_sdk::prelude::*;
+        pub async fn sum(_: &Db, terms: Vec<u64>) -> u64 { terms.iter().sum() }",
+    );
+    shell.ok("ext push sums.rs");
+    assert_eq!(shell.ok("call sums.sum [1,2,3]"), "6\n");
 }

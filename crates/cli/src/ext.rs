@@ -106,7 +106,13 @@ impl Named {
             // Two reads that agree have not caught a save halfway.
             if std::mem::replace(&mut seen, read()) == seen && pushed.as_ref() != Some(&seen) {
                 pushed = Some(seen.clone());
-                self.push(client, format).unwrap_or_else(|error| _ = failure::report(&error));
+                let Err(error) = self.push(client, format) else { continue };
+                failure::report(&error);
+                let kind = error.downcast_ref().map(tenon_client::Error::kind);
+                if matches!(kind, Some(ErrorKind::Unavailable | ErrorKind::OutcomeUnknown)) {
+                    pushed = None;
+                    thread::sleep(10 * LOOK_AGAIN);
+                }
             }
         }
     }

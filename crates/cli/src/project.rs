@@ -50,7 +50,7 @@ impl New {
                 .with_context(|| format!("cannot write {}", path.display()))?;
         }
         let steps =
-            format!("  cd {name} && cargo test\n  tenon ext push --watch {name}/src/{name}.rs");
+            format!("  (cd {name} && cargo test)\n  tenon ext push --watch {name}/src/{name}.rs");
         output::note(format_args!(
             "made {name}/; to test it, or to push it on each save:\n{steps}"
         ));

@@ -213,6 +213,7 @@ impl FromValue for Vec<u8> {
 }
 
 impl<T: FromValue> FromValue for Option<T> {
+    const IS_TYPED: bool = T::IS_TYPED;
     #[inline]
     fn read(input: &mut ValueReader) -> Result<Self, Error> {
         if input.take_none() { Ok(None) } else { T::read(input).map(Some) }

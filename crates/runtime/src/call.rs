@@ -2,7 +2,7 @@
 
 use std::mem;
 use std::sync::Arc;
-use std::task::Waker;
+use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
 use tenon_protocol::{Error, List, Manner};
@@ -41,7 +41,7 @@ pub struct Runner {
 
 /// A call that has not ended. Any thread's [`Runner`] may resume it. Dropping it undoes it.
 ///
-/// It keeps the version of the extension that it started with loaded.
+/// It keeps its version of the extension loaded, and changes that only when it wakes from waiting.
 pub struct Call {
     function: Arc<Function>,
     tenant: Tenant,
@@ -141,7 +141,8 @@ impl Runner {
         let stopwatch = function.stats.begin_call();
         self.frame.set_args(args.as_bytes(), manner.is_typed);
         let scope = Scope { tenant, turn, function, is_wanted: &self.is_wanted, routing_key };
-        let once = manner.once.map(|key| Once::new(function, key, args.as_bytes()));
+        let once =
+            manner.once.map(|key| Once::new(function, key, args.as_bytes(), manner.is_typed));
         let step = match once {
             Some(Err(error)) => Step::Ended(Err(error)),
             _ => {
@@ -171,10 +172,18 @@ impl Runner {
         out: &mut Vec<u8>,
     ) -> Progress {
         let (Call { function, tenant, frame }, stopwatch) = (&mut call, Stopwatch::start());
-        let watch = &mut frame.state().watch;
-        watch.take_if(|watch| watch.poll(tenant, waker).is_ready());
-        if watch.is_some() {
-            return Progress::Asleep(call);
+        if let Some(watch) = &mut frame.state().watch {
+            // One that has waited starts over, so it does that on the present version.
+            let present = watch.poll(tenant, waker).map(|_| function.poll_present(turn, waker));
+            match present {
+                Poll::Pending => return Progress::Asleep(call),
+                Poll::Ready(Poll::Pending) => return Progress::Waiting(call),
+                Poll::Ready(Poll::Ready(Ok(present))) => *function = present,
+                Poll::Ready(Poll::Ready(Err(error))) => {
+                    return self.progress(call, Step::Ended(Err(error)), waker);
+                }
+            }
+            frame.state().watch = None;
         }
         let scope = Scope { tenant, turn, function, is_wanted: &self.is_wanted, routing_key: None };
         let step = step(frame, &mut self.thread, &scope, waker, out);

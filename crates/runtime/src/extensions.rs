@@ -1,7 +1,7 @@
 //! One tenant's extensions: pushing, listing and removing them, and finding a function by name.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 use std::task::{Poll, Waker};
 
 use parking_lot::Mutex;
@@ -24,9 +24,10 @@ const OTHER_VERSIONS: usize = 4;
 
 /// The extensions of one tenant of a store. Clones share them, and any thread may use one.
 #[derive(Clone)]
-pub struct Extensions(Arc<Inner>);
+pub struct Extensions(pub(crate) Arc<Inner>);
 
 pub(crate) struct Inner {
+    this: Weak<Self>,
     pub runtime: Runtime,
     pub shelf: Shelf,
     tenant: Tenant,
@@ -94,12 +95,13 @@ impl Extensions {
         let installed = Installed { extensions: extensions.collect(), limits: runtime.limits };
         tenant.set_outside_bytes(installed.stored_bytes());
         let kills = Arc::default();
-        let inner = Arc::new(Inner {
+        let inner = Arc::new_cyclic(|this| Inner {
+            this: this.clone(),
             runtime: runtime.clone(),
             shelf,
             tenant: tenant.clone(),
             paper,
-            functions: Published::new(installed.functions(&kills)),
+            functions: Published::new(installed.functions(this, &kills)),
             kills,
             installed: installed.into(),
         });
@@ -133,7 +135,7 @@ impl Extensions {
         let was_loaded = old.is_some_and(|old| old.library.is_ok());
         let other_bytes =
             installed.stored_bytes() - old.map_or(0, |old| old.history.stored_bytes());
-        // The oldest versions make way, for the quota too.
+        // Those that were present longest ago make way, for the quota too.
         history.others.drain(..history.others.len().saturating_sub(OTHER_VERSIONS));
         while let Err(error) = tenant.try_set_outside_bytes(other_bytes + history.stored_bytes()) {
             if history.others.is_empty() {
@@ -156,7 +158,7 @@ impl Extensions {
         Ok(pushed)
     }
 
-    /// Puts a kept version back: `version`, or else the one before the present. It builds nothing.
+    /// Puts a kept version back: `version`, or else the lower one that was present last.
     pub fn roll_back(&self, name: &str, version: Option<u64>) -> Result<ExtensionInfo, Error> {
         let mut installed = self.0.installed.lock();
         let old =
@@ -290,7 +292,7 @@ impl Inner {
     /// Puts a change in force.
     pub fn publish(&self, installed: &Installed) {
         self.tenant.set_outside_bytes(installed.stored_bytes());
-        self.functions.replace(installed.functions(&self.kills));
+        self.functions.replace(installed.functions(&self.this, &self.kills));
     }
 }
 
@@ -309,12 +311,12 @@ impl Installed {
         Err(Error::new(ErrorKind::Limit, message))
     }
 
-    fn functions(&self, kills: &Arc<Kills>) -> Functions {
+    fn functions(&self, owner: &Weak<Inner>, kills: &Arc<Kills>) -> Functions {
         let mut functions = Functions::default();
         for (name, extension) in &self.extensions {
             match &extension.library {
                 Ok(library) => functions.callable.extend(
-                    Function::all_of(name, extension, library, self.limits, kills)
+                    Function::all_of(name, extension, library, self.limits, (owner, kills))
                         .map(|it| (it.full_name.as_bytes().into(), Arc::new(it))),
                 ),
                 Err(unloaded) => _ = functions.unloaded.insert(name.clone(), unloaded.clone()),

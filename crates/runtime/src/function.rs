@@ -1,20 +1,21 @@
 //! A function that can be called, and the table in which a worker finds it by name.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::sync::{Arc, Weak};
+use std::task::{Poll, Waker};
 use std::time::Instant;
 
 use hashbrown::HashMap;
 use tenon_protocol::{Error, ErrorKind};
 use tenon_sdk::abi;
 use tenon_store::Table;
-use tenon_store::engine::Burst;
+use tenon_store::engine::{Burst, Turn};
 
-use crate::extensions::Extension;
+use crate::extensions::{Extension, Inner};
 use crate::library::Library;
 use crate::log::Log;
 use crate::stats::Stats;
-use crate::{Kills, Limits, quoted};
+use crate::{Extensions, Kills, Limits, quoted};
 
 /// A function that can be called. It keeps its version of its extension loaded.
 pub struct Function {
@@ -27,6 +28,7 @@ pub struct Function {
     pub(crate) kills: Arc<Kills>,
     routing_table: AtomicU32,
     has_written: AtomicBool,
+    owner: Weak<Inner>,
     _library: Arc<Library>,
 }
 
@@ -37,7 +39,7 @@ impl Function {
         extension: &Extension,
         library: &Arc<Library>,
         limits: Limits,
-        kills: &Arc<Kills>,
+        (owner, kills): (&Weak<Inner>, &Arc<Kills>),
     ) -> impl Iterator<Item = Self> {
         let stats = extension
             .stats
@@ -51,8 +53,20 @@ impl Function {
             kills: kills.clone(),
             routing_table: AtomicU32::new(0),
             has_written: AtomicBool::new(false),
+            owner: owner.clone(),
             _library: library.clone(),
         })
+    }
+
+    /// The function that has its name now.
+    pub(crate) fn poll_present(
+        &self,
+        turn: &Turn,
+        waker: &Waker,
+    ) -> Poll<Result<Arc<Self>, Error>> {
+        let name = self.full_name.as_bytes();
+        let owner = self.owner.upgrade().ok_or_else(|| Functions::default().not_found(name))?;
+        Extensions(owner).poll_find(name, turn, waker).map_ok(Arc::clone)
     }
 
     pub(crate) fn name(&self) -> &str {

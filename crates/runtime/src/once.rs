@@ -4,7 +4,7 @@
 //!
 //! ```text
 //! key:   | extension.function | 0 | the caller's key |
-//! value: | format | SHA-256 of the arguments | the encoded result |
+//! value: | format | SHA-256 of the caller's typed flag and the arguments | the encoded result |
 //! ```
 
 use sha2::{Digest, Sha256};
@@ -37,14 +37,21 @@ pub enum Earlier {
 }
 
 impl Once {
-    pub fn new(function: &Function, key: &[u8], args: &[u8]) -> Result<Self, Error> {
+    pub fn new(
+        function: &Function,
+        key: &[u8],
+        args: &[u8],
+        is_typed: bool,
+    ) -> Result<Self, Error> {
         if !(1..=limits::IDEMPOTENCY_KEY_BYTES).contains(&key.len()) {
             let message =
                 format!("an idempotency key has 1 to {} bytes", limits::IDEMPOTENCY_KEY_BYTES);
             return Err(Error::new(ErrorKind::Invalid, message));
         }
         let mut head = [FORMAT; 33];
-        head[1..].copy_from_slice(&Sha256::digest(args));
+        head[1..].copy_from_slice(
+            &Sha256::new_with_prefix([u8::from(is_typed)]).chain_update(args).finalize(),
+        );
         Ok(Self { key: [function.full_name.as_bytes(), &[0], key].concat(), head })
     }
 
@@ -63,7 +70,7 @@ impl Once {
         };
         let reply = record.value().strip_prefix(&self.head).ok_or_else(|| {
             let key = quoted(&self.key[scope.function.full_name.len() + 1..]);
-            let message = format!("the idempotency key {key} has been used with other arguments; give each request a key of its own");
+            let message = format!("the idempotency key {key} has been used with other arguments, or for another form of result; give each request a key of its own");
             Error::new(ErrorKind::Invalid, message)
         })?;
         out.extend_from_slice(reply);

@@ -65,7 +65,7 @@ impl Entry {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct History {
     pub present: Entry,
-    /// By rising version. After a rollback, some are later than the present one.
+    /// In the order in which they were last present. After a rollback, some are later than the present one.
     pub others: Vec<Entry>,
 }
 
@@ -87,9 +87,7 @@ impl History {
 
     /// The same versions and `present`, which is then the present one.
     pub fn with(&self, present: Entry) -> Self {
-        let mut others: Vec<_> =
-            self.entries().filter(|it| it.version != present.version).copied().collect();
-        others.sort_unstable_by_key(|entry| entry.version);
+        let others = self.entries().filter(|it| it.version != present.version).copied().collect();
         Self { present, others }
     }
 }
@@ -99,7 +97,7 @@ struct Listing(BTreeMap<String, History>);
 
 impl Reserved for Listing {
     const TABLE: Table = Table::new(2);
-    const FORMAT: u8 = 1;
+    const FORMAT: u8 = 2;
 }
 
 impl Reserved for Code {

@@ -29,9 +29,17 @@ pub fn encode_onto<T: Serialize + ?Sized>(value: &T, bytes: Vec<u8>) -> Result<V
 /// A struct may have gained fields at its end since, each marked `#[serde(default)]`, or lost some
 /// there. That holds for the outermost struct only, since postcard stores no names or lengths.
 pub fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T> {
-    let decoded = match postcard::from_bytes(bytes) {
+    let decoded = match postcard::take_from_bytes(bytes) {
+        Ok((value, [])) => Ok(value),
+        // Only a struct may have more fields, or fewer, than it was stored with.
+        Ok(_) => match T::deserialize(Fields(bytes)) {
+            Err(_) => {
+                return Err(failure("the bytes are not a", type_name::<T>(), "some are left over"));
+            }
+            value => value,
+        },
         Err(postcard::Error::DeserializeUnexpectedEnd) => T::deserialize(Fields(bytes)),
-        decoded => decoded,
+        Err(cause) => Err(cause),
     };
     decoded.map_err(|cause| match cause {
         postcard::Error::SerdeDeCustom => {
@@ -117,6 +125,11 @@ mod tests {
             New { name: "a".into(), tags: Vec::new() }
         );
         assert_eq!(decode::<Old>(&encode(&new).unwrap()).unwrap(), old);
+    }
+
+    #[test]
+    fn text_is_not_taken_for_a_number() {
+        assert!(decode::<u64>(b"41").unwrap_err().message().contains("left over"));
     }
 
     #[test]

@@ -139,7 +139,11 @@ impl Encoded {
     fn new<T: Serialize>(db: &Db, value: &T) -> Result<Self> {
         Ok(match db.is_caller_typed() {
             true => Self(tag::BYTES, encode(value)?),
-            false => Self(tag::JSON, serde_json::to_vec(value)?),
+            false => Self(
+                tag::JSON,
+                serde_json::to_vec(value)
+                    .map_err(|cause| format!("the result has no JSON form: {cause}"))?,
+            ),
         })
     }
 }

@@ -64,6 +64,11 @@ pub(super) fn check(
     }
 }
 
+/// The rules on derives go by these names, so nothing else may take one.
+pub(super) fn is_derive_name(name: &str) -> bool {
+    name == "derive" || DERIVES.split(' ').any(|it| it == name)
+}
+
 /// Two of those settings take a string that becomes code.
 fn check_serde_code(setting: &[TokenTree]) -> Result<(), Diagnostic> {
     let (name, Some(last)) = (name_of(&setting[0]), setting[1..].last()) else { return Ok(()) };

@@ -15,6 +15,8 @@ use super::{Interface, attributes};
 use crate::Function;
 use crate::diagnostic::Diagnostic;
 
+const SERDE_ONLY: [&str; 6] = ["BTreeMap", "BTreeSet", "Box", "Duration", "VecDeque", "char"];
+
 /// A function that a client can call, with the places in the source that an error may point at.
 pub(crate) struct Callable {
     pub function: Function,
@@ -23,6 +25,8 @@ pub(crate) struct Callable {
     pub result_place: Range<usize>,
     /// Those after `db`: each one's name, and the place of its type.
     pub parameters: Vec<(String, Range<usize>)>,
+    /// Whether it takes or returns a standard type that only serde can carry.
+    pub needs_serde: bool,
 }
 
 /// Reads the top level of a file.
@@ -90,7 +94,11 @@ fn callable(function: &ItemFn, parameters: &[&PatType]) -> Result<Callable, Diag
         ReturnType::Type(_, ty) => (format!(" -> {}", one_line(ty)), place(ty)),
         ReturnType::Default => (String::new(), place(&signature.ident)),
     };
+    let needs_serde = rest.clone().any(|(_, ty)| is_compound(ty))
+        || result.contains(';')
+        || result.split(|it: char| !it.is_alphanumeric()).any(|word| SERDE_ONLY.contains(&word));
     Ok(Callable {
+        needs_serde,
         function: Function {
             name: signature.ident.unraw().to_string(),
             signature: format!("({}){result}", shown.join(", ")),
@@ -136,6 +144,13 @@ fn is_compiled(attributes: &[Attribute]) -> Result<bool, Diagnostic> {
         }
     }
     Ok(true)
+}
+
+/// Whether it is a standard type that is no plain parameter.
+fn is_compound(ty: &Type) -> bool {
+    matches!(ty, Type::Array(_) | Type::Tuple(_))
+        || SERDE_ONLY.iter().chain(&["Option"]).any(|name| is_named(ty, name))
+        || (is_named(ty, "Vec") && !one_line(ty).ends_with("Vec<u8>"))
 }
 
 fn referent(ty: &Type) -> &Type {

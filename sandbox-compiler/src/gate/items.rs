@@ -1,8 +1,6 @@
 //! The items that an extension may declare, in a module, a trait or an `impl`.
 
-use proc_macro2::{TokenStream, TokenTree};
-use syn::ext::IdentExt;
-use syn::{Attribute, Generics, ImplItem, Item, ReturnType, Signature, TraitItem};
+use syn::{Generics, ImplItem, Item, ReturnType, Signature, TraitItem};
 
 use super::syntax::{Verdict, refuse, unlisted};
 use super::types::impl_traits;
@@ -20,22 +18,14 @@ pub(super) fn check(item: &Item) -> Verdict<'_> {
             ),
             None => super::types::check_trait_name(&declared.ident),
         },
-        Item::Struct(declared) if !is_empty(&declared.generics) && is_packed(&declared.attrs) => {
-            refuse(
-                &declared.generics,
-                "a packed struct cannot be generic",
-                "give its fields concrete types",
-            )
-        }
+        Item::Enum(_) | Item::Struct(_) => super::derived::check(item),
         // The rules on tokens have let only `extern crate alloc` by.
         Item::Const(_)
-        | Item::Enum(_)
         | Item::ExternCrate(_)
         | Item::Fn(_)
         | Item::Impl(_)
         | Item::Macro(_)
         | Item::Mod(_)
-        | Item::Struct(_)
         | Item::Type(_)
         | Item::Use(_) => Ok(()),
         _ => unlisted(item),
@@ -76,21 +66,6 @@ pub(super) fn check_in_impl(item: &ImplItem) -> Verdict<'_> {
 fn hides_result(signature: &Signature) -> bool {
     signature.asyncness.is_some()
         || matches!(&signature.output, ReturnType::Type(_, ty) if !impl_traits(ty).is_empty())
-}
-
-/// Whether one of them says `packed` at any depth, and so also under a `cfg_attr`.
-fn is_packed(attributes: &[Attribute]) -> bool {
-    fn has_word(tokens: TokenStream) -> bool {
-        tokens.into_iter().any(|token| match token {
-            TokenTree::Group(group) => has_word(group.stream()),
-            TokenTree::Ident(word) => word.unraw() == "packed",
-            _ => false,
-        })
-    }
-    attributes
-        .iter()
-        .filter_map(|it| it.meta.require_list().ok())
-        .any(|it| has_word(it.tokens.clone()))
 }
 
 fn is_empty(generics: &Generics) -> bool {

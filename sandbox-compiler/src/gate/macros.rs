@@ -59,10 +59,10 @@ pub(super) fn arguments(call: &Macro, depth: usize) -> Verdict<'_, Vec<Argument>
 /// A macro under another's name would have its arguments read by the wrong grammar.
 pub(super) fn check_rename(import: &UseRename) -> Verdict<'_> {
     let name = import.rename.unraw().to_string();
-    if grammar_of(&name).is_none() {
+    if grammar_of(&name).is_none() && !super::attributes::is_derive_name(&name) {
         return super::types::check_trait_name(&import.rename);
     }
-    let title = format!("an import cannot take the name of the macro `{name}!`");
+    let title = format!("an import cannot take the name of the macro `{name}`");
     refuse(&import.rename, title, "choose another name")
 }
 

@@ -8,6 +8,7 @@
 //! | after linking | [`linked`] | stack frames, and `Debug` impls that show an address |
 
 mod attributes;
+mod derived;
 mod functions;
 mod items;
 pub(crate) mod linked;
@@ -30,6 +31,7 @@ pub(crate) use self::macros::ADDRESS;
 pub(crate) use self::outline::Outline;
 use crate::Error;
 use crate::diagnostic::{Diagnostic, refusal};
+use crate::offer::Extent;
 use crate::source::Source;
 
 /// Enough for the parser to descend as far as [`nesting`] lets it, unoptimized.
@@ -82,7 +84,11 @@ fn examine(mut source: Source) -> Result<Admitted, Error> {
     let interface = match syn::parse2(tokens) {
         Ok(file) => {
             syntax::check(&file, &mut outline).map_err(refuse)?;
-            Ok(functions::find(&file).map_err(refuse)?)
+            let interface = functions::find(&file).map_err(refuse)?;
+            if interface.callables.iter().any(|it| it.needs_serde) {
+                outline.extent = Extent::Typed;
+            }
+            Ok(interface)
         }
         Err(error) => Err(Diagnostic::at(error.span().byte_range(), error.to_string())),
     };
