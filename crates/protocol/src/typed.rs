@@ -39,15 +39,6 @@ impl<T: DeserializeOwned> FromValue for Typed<T> {
     const IS_TYPED: bool = true;
 
     fn read(input: &mut ValueReader) -> Result<Self, Error> {
-        match input.take_json()? {
-            // The stored reply of a call that was first made by a caller without the type.
-            Some(json) => serde_json::from_str(json).map(Self).map_err(|cause| {
-                Error::new(
-                    ErrorKind::UnexpectedType,
-                    format!("the request succeeded, but its result is of another type: {cause}"),
-                )
-            }),
-            None => Self::from_bytes(input.bytes()?),
-        }
+        Self::from_bytes(input.bytes()?)
     }
 }

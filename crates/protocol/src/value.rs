@@ -62,11 +62,6 @@ impl<'a> ValueReader<'a> {
         self.0.0.strip_prefix(&[tag::NONE]).map(|rest| self.0.0 = rest).is_some()
     }
 
-    pub(crate) fn take_json(&mut self) -> Result<Option<&'a str>, Error> {
-        let is_json = self.0.0.first() == Some(&tag::JSON);
-        Ok(if is_json && let Piece::Json(json) = self.piece()? { Some(json) } else { None })
-    }
-
     /// Takes bytes or text, with no copy.
     #[inline]
     pub fn bytes(&mut self) -> Result<&'a [u8], Error> {

@@ -3,7 +3,7 @@
 use arrayvec::ArrayVec;
 use tenon_protocol::{Error, ErrorKind, List};
 use tenon_sdk::abi::{Context, Found, Slice};
-use tenon_store::engine::{Change, Key, Miss, PREFETCH_KEYS, Seen, Turn, Txn, Watch};
+use tenon_store::engine::{Burst, Change, Key, Miss, PREFETCH_KEYS, Seen, Turn, Txn, Watch};
 use tenon_store::{Table, Tenant};
 
 use crate::arena::Arena;
@@ -216,6 +216,7 @@ fn fill(record: &mut Found, read: Result<Option<Seen>, Miss>) -> Result<bool, Er
         Ok(None) => Found::ABSENT,
         Ok(Some(seen)) => {
             let (value, expires_at_ms, _) = seen.parts();
+            Burst::load_ahead(value);
             Found {
                 value: Slice::new(value),
                 expires_at_ms,

@@ -109,7 +109,11 @@ impl Key for Vec<u8> {
         let mut key = Vec::new();
         loop {
             let (part, rest) = bytes.split_at(bytes.iter().position(|byte| *byte == 0)?);
-            key.extend_from_slice(part);
+            if key.is_empty() {
+                key = part.to_vec()
+            } else {
+                key.extend_from_slice(part)
+            }
             *bytes = rest.get(2..)?;
             match rest[1] {
                 0 => return Some(key),

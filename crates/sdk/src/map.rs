@@ -26,7 +26,7 @@ use crate::{AsKey, Db, Key, Prefix, Result, Table, decode, encode};
 /// }
 /// ```
 ///
-/// Calls that change different leaves, of about 1 KiB each, conflict only when one is split or goes.
+/// Calls that change different leaves, of about 512 bytes each, conflict only when one is split or goes.
 pub struct OrderedMap<'a, K, V> {
     tree: Tree<'a>,
     kinds: PhantomData<(K, V)>,

@@ -9,6 +9,7 @@
 //! id of a child, under the least key that the child may hold; the first key there means nothing.
 
 use alloc::vec::Vec;
+use core::cmp::Ordering;
 use core::ops::Range;
 
 use crate::Result;
@@ -18,7 +19,7 @@ const HEADER_BYTES: usize = 4;
 const SLOT_BYTES: usize = 6;
 
 /// Each change stores a whole leaf, so they are small. The nodes above them seldom change.
-const LEAF_BYTES: usize = 1024;
+const LEAF_BYTES: usize = 512;
 const INNER_BYTES: usize = 4096;
 
 pub const EMPTY_LEAF: [u8; HEADER_BYTES] = [FORMAT, 0, 0, 0];
@@ -71,14 +72,14 @@ impl<'a> Node<'a> {
     /// The position of `key` in a leaf, or else where it belongs.
     #[inline]
     pub fn search(self, key: &[u8]) -> Result<usize, usize> {
-        let at = self.first_where(|other| other >= key);
+        let at = self.first_where(key, Ordering::is_ge);
         if at < self.len() && self.key(at) == key { Ok(at) } else { Err(at) }
     }
 
     /// The position of the child in which `key` belongs.
     #[inline]
     pub fn child_for(self, key: &[u8]) -> usize {
-        self.first_where(|other| other > key) - 1
+        self.first_where(key, Ordering::is_gt) - 1
     }
 
     /// The entries, or children, that may hold keys from `lower` on and below `upper`.
@@ -86,10 +87,10 @@ impl<'a> Node<'a> {
     pub fn span(self, lower: &[u8], upper: Option<&[u8]>) -> Range<usize> {
         let start = match self.height {
             _ if lower.is_empty() => 0,
-            0 => self.first_where(|key| key >= lower),
+            0 => self.first_where(lower, Ordering::is_ge),
             _ => self.child_for(lower),
         };
-        start..upper.map_or(self.len(), |upper| self.first_where(|key| key >= upper))
+        start..upper.map_or(self.len(), |upper| self.first_where(upper, Ordering::is_ge))
     }
 
     /// Where to split it, if it is too large. If it `is_last` and has grown at its end, it probably
@@ -132,13 +133,13 @@ impl<'a> Node<'a> {
         out
     }
 
-    /// The first position whose key `is_past`, which holds of all after it too.
+    /// The first position whose order against `key` `is_past`, which holds of all after it too.
     #[inline]
-    fn first_where(self, is_past: impl Fn(&[u8]) -> bool) -> usize {
+    fn first_where(self, key: &[u8], is_past: impl Fn(Ordering) -> bool) -> usize {
         let (mut low, mut high) = (usize::from(self.height > 0), self.len());
         while low < high {
             let middle = (low + high) / 2;
-            if is_past(self.key(middle)) { high = middle } else { low = middle + 1 }
+            if is_past(compare(self.key(middle), key)) { high = middle } else { low = middle + 1 }
         }
         low
     }
@@ -156,4 +157,18 @@ impl<'a> Node<'a> {
         let [.., low, high] = self.slots[at];
         u16::from_le_bytes([low, high]).into()
     }
+}
+
+/// As `cmp`. Keys mostly differ within their first words, which needs no call to `memcmp`.
+#[inline(always)]
+fn compare(mut left: &[u8], mut right: &[u8]) -> Ordering {
+    while let (Some((ours, left_rest)), Some((theirs, right_rest))) =
+        (left.split_first_chunk(), right.split_first_chunk())
+    {
+        if ours != theirs {
+            return u64::from_be_bytes(*ours).cmp(&u64::from_be_bytes(*theirs));
+        }
+        (left, right) = (left_rest, right_rest);
+    }
+    left.iter().cmp(right)
 }

@@ -21,8 +21,8 @@ const KEY_LIMIT_BYTES: usize = 4096;
 pub struct Tree<'a> {
     db: &'a Db,
     table: Table,
-    /// What the key of each node's record starts with. Its id follows.
-    stem: Vec<u8>,
+    /// The key of each other node's record is the same, with its own id at the end.
+    root_key: Vec<u8>,
 }
 
 /// A node on the way down, with the position of the child that was taken.
@@ -52,7 +52,11 @@ impl<'a> Tree<'a> {
         let mut after_brace = name.iter().skip_while(|byte| **byte != b'{').skip(1);
         let has_tag = after_brace.position(|byte| *byte == b'}').is_some_and(|len| len > 0);
         let (before, after): (&[u8], &[u8]) = if has_tag { (b"", b"#") } else { (b"{", b"}:") };
-        Self { db, table, stem: [before, name, after].concat() }
+        let mut root_key = Vec::with_capacity(name.len() + 3 + ROOT.len());
+        for part in [before, name, after, &ROOT] {
+            root_key.extend_from_slice(part);
+        }
+        Self { db, table, root_key }
     }
 
     /// Shows `look` the value under `key`.
@@ -127,7 +131,7 @@ impl<'a> Tree<'a> {
         is_reversed: bool,
         mut visit: impl FnMut(Node, Range<usize>) -> Result<bool>,
     ) -> Result<()> {
-        let Some(mut record) = self.db.get(self.table, self.key_of(ROOT)).await else {
+        let Some(mut record) = self.db.get(self.table, &self.root_key).await else {
             return Ok(());
         };
         let mut above = Vec::new();
@@ -151,7 +155,7 @@ impl<'a> Tree<'a> {
     }
 
     async fn descend(&self, key: &[u8]) -> Result<Path> {
-        let record = self.db.get(self.table, self.key_of(ROOT)).await;
+        let record = self.db.get(self.table, &self.root_key).await;
         let mut path = Path { above: Vec::new(), id: ROOT, record };
         while let node @ Node { height: 1.., .. } = path.leaf()? {
             let at = node.child_for(key);
@@ -203,7 +207,9 @@ impl<'a> Tree<'a> {
     }
 
     fn key_of(&self, id: Id) -> Vec<u8> {
-        [&self.stem[..], &id].concat()
+        let mut key = self.root_key.clone();
+        *key.last_chunk_mut().expect("it ends with an id") = id;
+        key
     }
 }
 

@@ -26,6 +26,15 @@ impl Burst {
         self.add_record(start.cast(), bytes);
     }
 
+    /// Starts loading all of a value that is about to be searched or decoded, up to 1 KiB.
+    #[inline(always)]
+    pub fn load_ahead(value: &[u8]) {
+        if value.len() > 2 * LINE_BYTES {
+            let starts = (LINE_BYTES..value.len().min(16 * LINE_BYTES)).step_by(LINE_BYTES);
+            starts.for_each(|at| prefetch(value.as_ptr().wrapping_add(at)));
+        }
+    }
+
     #[inline(always)]
     pub(crate) fn add_line<T>(&mut self, address: *const T) {
         self.lines.push(address.cast());
