@@ -3,6 +3,7 @@
 use std::net::{Ipv4Addr, SocketAddr};
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use tenon_protocol::Url;
 use tenon_store::Options;
@@ -41,6 +42,12 @@ pub struct Config {
     pub build_cache: Option<PathBuf>,
     /// The address to serve. The default is `127.0.0.1:7411`; port 0 takes any that is free.
     pub listen: SocketAddr,
+    /// An address on which to speak Redis's protocol too.
+    pub resp: Option<SocketAddr>,
+    /// An address on which to serve metrics and health checks over HTTP.
+    pub metrics: Option<SocketAddr>,
+    /// A call that runs for this long is logged. The default is 10 ms.
+    pub slow_call: Duration,
     /// With these, every connection speaks TLS.
     pub tls: Option<TlsFiles>,
     /// Whether it may listen beyond loopback with no TLS, which shows tokens to the network.
@@ -71,6 +78,9 @@ impl Config {
             data: data.into(),
             build_cache: None,
             listen: (Ipv4Addr::LOCALHOST, 7411).into(),
+            resp: None,
+            metrics: None,
+            slow_call: Duration::from_millis(10),
             tls: None,
             allow_plaintext: false,
             advertise: None,
