@@ -18,7 +18,7 @@ use tenon_client::blocking::Client;
 use tenon_protocol::Url;
 use tenon_server::{Config, Server};
 
-const WORKLOADS: [&str; 17] = [
+const WORKLOADS: [&str; 19] = [
     "--workload a --via plain",
     "--workload a --via call",
     "--workload b --via plain --distribution uniform",
@@ -27,6 +27,8 @@ const WORKLOADS: [&str; 17] = [
     "--workload c --via call",
     "--workload f --via plain",
     "--workload f --via call",
+    "--workload incr",
+    "--workload mget --list-keys 10",
     "--workload aggregate --via plain",
     "--workload aggregate --via call",
     "--workload aggregate --via call --list-keys 33 --key-size 16 --value-size 8",

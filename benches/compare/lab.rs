@@ -117,16 +117,24 @@ impl Lab {
 
     /// Starts Tenon with periodic durability, on a folder that outlasts it.
     pub fn start_in(&self, data: &Path) -> Result<Server> {
-        let start = || serve(data, "--workers 1 --durability periodic");
-        let (process, address) = self.on_cores(&[self.server_core], start)?;
-        Ok(Server { kind: Kind::Tenon, address, process, data: data.into() })
+        self.serve_on(&[self.server_core], data, "--workers 1 --durability periodic")
     }
 
-    /// Starts Tenon with two workers on two cores, and with more `flags`.
+    /// Starts Tenon with persistence off, and with more `flags`.
+    pub fn start_one_worker(&self, flags: &str) -> Result<Server> {
+        let flags = format!("--workers 1 --durability off {flags}");
+        self.serve_on(&[self.server_core], DATA.as_ref(), &flags)
+    }
+
+    /// The same with two workers on two cores.
     pub fn start_two_workers(&self, flags: &str) -> Result<Server> {
-        let start = || serve(DATA.as_ref(), &format!("--workers 2 --durability off {flags}"));
-        let (process, address) = self.on_cores(&[self.server_core, self.spare_core], start)?;
-        Ok(Server { kind: Kind::Tenon, address, process, data: DATA.into() })
+        let flags = format!("--workers 2 --durability off {flags}");
+        self.serve_on(&[self.server_core, self.spare_core], DATA.as_ref(), &flags)
+    }
+
+    fn serve_on(&self, cores: &[usize], data: &Path, flags: &str) -> Result<Server> {
+        let (process, address) = self.on_cores(cores, || serve(data, flags))?;
+        Ok(Server { kind: Kind::Tenon, address, process, data: data.into() })
     }
 
     /// Starts a killed server again, and waits until it is ready.
@@ -157,7 +165,7 @@ impl fmt::Display for Lab {
         if self.shrink.get() > 1 {
             writeln!(
                 f,
-                "Measures of the disk, of tenants and of programs have 1/{} of their size: a trial.",
+                "Measures of the disk, of tenants, of programs and of the door have 1/{} of their size: a trial.",
                 self.shrink
             )?;
         }
@@ -251,7 +259,7 @@ fn serve(data: &Path, flags: &str) -> Result<(Process, String)> {
     let address = free_address()?;
     let mut command = Command::new(env!("CARGO_BIN_EXE_tenon"));
     command.args(format!("serve --listen {address} {flags} --data").split_whitespace()).arg(data);
-    Process::start(command, "ready on")
+    Ok((Process::start(command, "ready on")?.0, address.to_string()))
 }
 
 fn start_valkey(persistence: Persistence) -> Result<(Process, String)> {

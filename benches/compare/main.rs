@@ -7,11 +7,13 @@
 mod by_size;
 mod cold;
 mod disk;
+mod door;
 mod durable;
 mod echo;
 mod fairness;
 mod lab;
 mod memory;
+mod metrics;
 mod peak;
 mod process;
 mod programs;
@@ -33,7 +35,7 @@ use crate::lab::Lab;
 
 type Measure = fn(&Lab) -> Result<()>;
 
-const MEASURES: [(&str, Measure); 32] = [
+const MEASURES: [(&str, Measure); 39] = [
     ("calls", speed::calls),
     ("plain", speed::plain),
     ("uniform", speed::uniform),
@@ -66,6 +68,13 @@ const MEASURES: [(&str, Measure); 32] = [
     ("leaderboard", programs::leaderboard),
     ("waiting", waiting::calls),
     ("by-size", by_size::call_against_client),
+    ("door-plain", door::plain),
+    ("door-fcall", door::calls),
+    ("door-incr", door::increments),
+    ("door-mget", door::many_reads),
+    ("door-connections", door::connections),
+    ("door-large", door::large_values),
+    ("metrics", metrics::cost),
 ];
 
 #[derive(Parser)]

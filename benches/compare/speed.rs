@@ -92,24 +92,42 @@ pub enum Unit {
     Latency,
 }
 
+impl Unit {
+    /// A figure that is in this unit, with the unit's name.
+    pub fn show(self, figure: f64) -> String {
+        let name = match self {
+            Self::Thousands => "k/s",
+            Self::Throughput => "M/s",
+            Self::Latency => "µs",
+        };
+        let decimals = if figure < 1000.0 { 2 } else { 0 };
+        format!("{figure:.decimals$} {name}")
+    }
+}
+
 pub struct Measured {
     pub figure: f64,
     pub cell: String,
+    /// The share of a core that the server used.
+    pub server_share: f64,
+    /// The share of its time that the generator had work, if that is known.
+    pub generator_share: Option<f64>,
 }
 
 impl Measured {
     fn new(report: &Report, server_share: f64, unit: Unit) -> Self {
-        let (figure, unit) = match unit {
-            Unit::Thousands => (report.ops_per_sec / 1e3, "k/s"),
-            Unit::Throughput => (report.ops_per_sec / 1e6, "M/s"),
-            Unit::Latency => (report.latency_us.p50, "µs"),
+        let figure = match unit {
+            Unit::Thousands => report.ops_per_sec / 1e3,
+            Unit::Throughput => report.ops_per_sec / 1e6,
+            Unit::Latency => report.latency_us.p50,
         };
         let percent = |share: f64| format!("{:.0}", share * 100.0);
         let generator = report.generator_busy.map_or("?".to_owned(), percent);
-        let decimals = if figure < 1000.0 { 2 } else { 0 };
         Self {
             figure,
-            cell: format!("{figure:.decimals$} {unit} ({}/{generator})", percent(server_share)),
+            cell: format!("{} ({}/{generator})", unit.show(figure), percent(server_share)),
+            server_share,
+            generator_share: report.generator_busy,
         }
     }
 }

@@ -30,6 +30,7 @@ pub enum Request<'a> {
     GetMany { keys: List<'a> },
     Put { table: Table, key: &'a [u8], value: &'a [u8], ttl_ms: Option<u64> },
     Delete { key: &'a [u8] },
+    Increment { key: &'a [u8] },
     Call { function: &'static Function, args: List<'a> },
 }
 
@@ -135,6 +136,14 @@ impl Composer {
         Request::GetMany { keys: List::checked(&self.list) }
     }
 
+    /// Gets these records at once.
+    #[inline(always)]
+    pub fn get_numbered(&mut self, numbers: impl Iterator<Item = u32>) -> Request<'_> {
+        self.list.clear();
+        numbers.for_each(|number| self.list_key(number));
+        Request::GetMany { keys: List::checked(&self.list) }
+    }
+
     /// Stores what was last written to [`value`](Self::value).
     #[inline(always)]
     pub fn put(&mut self, number: u32, ttl_ms: Option<u64>) -> Request<'_> {
@@ -194,6 +203,11 @@ impl Composer {
     #[inline(always)]
     fn start_args(&mut self, number: u32) {
         self.list.clear();
+        self.list_key(number);
+    }
+
+    #[inline(always)]
+    fn list_key(&mut self, number: u32) {
         self.list.item(&self.key);
         records::write_number(&mut self.list, number);
     }

@@ -90,6 +90,8 @@ fn describe_workload(settings: &Options) -> String {
             let Options { long_percent, list_keys, .. } = settings;
             format!("reads, timed, among {long_percent}% sums of {list_keys}")
         }
+        WorkloadName::Incr => "increments".to_owned(),
+        WorkloadName::Mget => format!("reads of {} records at once", settings.list_keys),
         WorkloadName::Overwrite => "overwrites".to_owned(),
         WorkloadName::Expire => format!("inserts that expire after {:?}", settings.ttl),
         letter => format!("YCSB-{letter:?}"),
@@ -100,7 +102,8 @@ fn describe_workload(settings: &Options) -> String {
         (Via::Call, None) => "as calls",
         (Via::Call, Some(_)) => "as Lua scripts",
     };
-    format!("{name}, {via}")
+    let door = if settings.door.is_some() { ", through the Redis door" } else { "" };
+    format!("{name}, {via}{door}")
 }
 
 fn describe_records(settings: &Options) -> String {
@@ -113,7 +116,7 @@ fn describe_records(settings: &Options) -> String {
     };
     let sizes = match settings.workload {
         WorkloadName::Tao | WorkloadName::Queue => format!("{value_size} B values, "),
-        WorkloadName::Ratelimit => format!("{key_size} B keys, "),
+        WorkloadName::Ratelimit | WorkloadName::Incr => format!("{key_size} B keys, "),
         WorkloadName::Tree | WorkloadName::Leaderboard => String::new(),
         _ => format!("{key_size} B keys, {value_size} B values, "),
     };

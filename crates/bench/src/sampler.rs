@@ -2,7 +2,7 @@
 
 use rand::RngExt;
 
-use crate::Distribution;
+use crate::{Distribution, Options};
 
 /// The generator of every random choice.
 pub type Rng = rand::rngs::SmallRng;
@@ -13,6 +13,24 @@ const THETA: f64 = 0.99;
 /// The ranks are cut into this many cells of equal probability, and drawn alike within a cell.
 /// That leaves each rank's probability within 1% of the exact one.
 const CELLS: usize = 2048;
+
+/// Draws the numbers of a tenant's records, where each tenant has an even share of `--records`.
+pub struct Records {
+    pub per_tenant: u32,
+    sampler: Sampler,
+}
+
+impl Records {
+    pub fn new(options: &Options) -> Self {
+        let per_tenant = options.records_per_tenant();
+        Self { per_tenant, sampler: Sampler::new(options.distribution, per_tenant) }
+    }
+
+    #[inline(always)]
+    pub fn draw(&self, tenant: u32, rng: &mut Rng) -> u32 {
+        tenant * self.per_tenant + self.sampler.sample(rng)
+    }
+}
 
 /// Draws numbers below a count, each draw independent of the last.
 pub enum Sampler {

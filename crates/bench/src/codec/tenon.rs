@@ -60,6 +60,7 @@ impl Codec for TenonCodec {
                 Operation::Put { table, key, value, expiry, if_version: None }
             }
             Request::Delete { key } => Operation::Delete { table, key },
+            Request::Increment { key } => Operation::Increment { table, key, delta: 1 },
             Request::Call { function, args } => Operation::Call {
                 function: function.name.as_bytes(),
                 args,

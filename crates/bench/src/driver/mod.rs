@@ -55,7 +55,12 @@ impl<W: Workload> Job for W {
             Target::Tenon(tenants) if plan.options.client && plan.phase == Phase::Measure => {
                 tasks::drive(&self, tenants, plan)
             }
-            Target::Tenon(tenants) => spin::drive(&*self, plan, |some| tenants.connect(some)),
+            Target::Tenon(tenants) => match (&plan.options.door, plan.phase) {
+                (Some(door), Phase::Measure) => {
+                    spin::drive(&*self, plan, |one| tenants.connect_door(door, one[0]))
+                }
+                _ => spin::drive(&*self, plan, |some| tenants.connect(some)),
+            },
             Target::Resp(server) => spin::drive(&*self, plan, |_| server.connect()),
             Target::Echo { address } => spin::drive(&*self, plan, |_| {
                 Ok((

@@ -100,6 +100,7 @@ async fn ask(client: &Client, request: Request<'_>) -> tenon_client::Result<Valu
         }
         Request::Put { .. } => unreachable!("only a load writes to another table"),
         Request::Delete { key } => Value::Bool(client.delete(key).await?),
+        Request::Increment { key } => Value::Int(client.increment(key, 1).await?.into()),
         Request::Call { function, args } => {
             client.call(function.name, Encoded(args.as_bytes())).await?
         }

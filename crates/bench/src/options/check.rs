@@ -23,19 +23,23 @@ impl Options {
             self.resp.is_none() || self.key_size as usize >= shortest_key,
             "with --resp, --key-size must be at least {shortest_key}, so that no key is another's"
         );
+        ensure!(
+            self.door.is_none() || tenants <= connections,
+            "a connection to the door has one tenant; raise --connections to {tenants}"
+        );
         self.check_workload()
     }
 
     fn check_workload(&self) -> Result<()> {
-        use WorkloadName::{Aggregate, Expire, Leaderboard, Mixed, Queue, Ratelimit, Tao, Tree};
+        use WorkloadName::*;
         let Self { workload, via, tree_depth, .. } = *self;
         ensure!(
             via != Via::Combined || workload == Tao,
             "only the tao workload combines gets and calls; use --via plain or --via call"
         );
         ensure!(
-            (workload, via) != (Expire, Via::Call),
-            "the expire workload has no function to call; use --via plain"
+            via != Via::Call || !matches!(workload, Expire | Incr | Mget),
+            "this workload has no function to call; use --via plain"
         );
         ensure!(
             via == Via::Call || !matches!(workload, Mixed | Ratelimit | Queue | Leaderboard),
@@ -43,8 +47,9 @@ impl Options {
         );
         ensure!(self.order == 1 || workload == Aggregate, "--order needs --workload aggregate");
         ensure!(
-            self.resp.is_none() || self.order == 1 && !matches!(workload, Tao | Tree),
-            "tao, tree and --order run only against Tenon; leave out --resp"
+            self.resp.is_none() && self.door.is_none()
+                || self.order == 1 && !matches!(workload, Tao | Tree),
+            "tao, tree and --order need Tenon's own protocol; leave out --resp and --door"
         );
         ensure!(
             workload != Tree || self.records_per_tenant() >= self.tree_nodes(),
@@ -55,7 +60,7 @@ impl Options {
             workload != Tao || self.records <= MOST_RECORDS / 2,
             "so many objects leave no numbers for their edges; lower --records"
         );
-        let has_lists = matches!(workload, Aggregate | Mixed);
+        let has_lists = matches!(workload, Aggregate | Mixed | Mget);
         let list_bytes = u64::from(self.list_keys) * u64::from(self.key_size.max(self.value_size));
         ensure!(
             !has_lists || list_bytes <= limits::VALUE_BYTES as u64,

@@ -56,7 +56,7 @@ pub struct Options {
     #[arg(value_parser = within(8..=limits::VALUE_BYTES as u32))]
     pub value_size: u32,
 
-    /// Keys in each list that the aggregate and mixed workloads sum
+    /// Keys in each list that the aggregate and mixed workloads sum, or that mget reads
     #[arg(long, value_name = "N", default_value = "4", value_parser = within(1..=4096))]
     pub list_keys: u32,
 
@@ -112,6 +112,10 @@ pub struct Options {
     #[arg(long, conflicts_with_all = ["rate", "resp", "echo"])]
     pub client: bool,
 
+    /// Measure through the server's Redis door, at this address
+    #[arg(long, value_name = "HOST:PORT", conflicts_with_all = ["client", "resp", "echo"])]
+    pub door: Option<String>,
+
     /// Drive a Redis-protocol server instead, with Lua scripts for calls
     #[arg(long, value_name = "HOST:PORT")]
     pub resp: Option<String>,
@@ -164,6 +168,10 @@ pub enum WorkloadName {
     C,
     /// YCSB-F: 50% reads, 50% read-modify-writes
     F,
+    /// Add one to a counter
+    Incr,
+    /// Read --list-keys records in one request
+    Mget,
     /// Read a list of keys and sum their values
     Aggregate,
     /// Short calls that read a record, among long ones that sum a list; only the short are timed
@@ -301,6 +309,9 @@ mod tests {
             ("--via combined", "only the tao workload"),
             ("--order 2", "--workload aggregate"),
             ("--workload tao --resp localhost:1", "leave out --resp"),
+            ("--workload tree --door localhost:1", "leave out --resp and --door"),
+            ("--tenants 5 --door localhost:1", "raise --connections"),
+            ("--workload incr --via call", "--via plain"),
             ("--workload tree --records 254", "raise --records"),
             ("--client --rate 5", "cannot be used with"),
         ] {

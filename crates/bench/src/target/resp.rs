@@ -22,7 +22,7 @@ impl RespServer {
     pub fn new(address: &str, options: &Options) -> Result<Self> {
         let (auth, timeout) = (options.resp_auth.clone(), options.stall_timeout);
         let server = Self { address: address.to_owned(), auth, timeout, scripts: Vec::new() };
-        let info = server.ask(&mut server.connect()?.0, &[b"INFO", b"memory"])?;
+        let info = ask(&mut server.connect()?.0, timeout, &[b"INFO", b"memory"])?;
         ensure!(
             !evicts(&String::from_utf8_lossy(&info)),
             "{address} evicts keys when it is full, so a benchmark could destroy its data; \
@@ -35,7 +35,8 @@ impl RespServer {
     pub fn load_scripts(&mut self, functions: &[&'static Function]) -> Result<()> {
         let (mut socket, _) = self.connect()?;
         for function in functions {
-            let digest = self.ask(&mut socket, &[b"SCRIPT", b"LOAD", function.lua.as_bytes()]);
+            let digest =
+                ask(&mut socket, self.timeout, &[b"SCRIPT", b"LOAD", function.lua.as_bytes()]);
             self.scripts.push((function, digest.context("cannot load a Lua script")?));
         }
         Ok(())
@@ -46,19 +47,19 @@ impl RespServer {
         if let Some(Password(auth)) = &self.auth {
             let words: Vec<_> =
                 ["AUTH"].into_iter().chain(auth.splitn(2, ':')).map(str::as_bytes).collect();
-            self.ask(&mut socket, &words).context("cannot sign in; check --resp-auth")?;
+            ask(&mut socket, self.timeout, &words).context("cannot sign in; check --resp-auth")?;
         }
-        Ok((socket, RespCodec::new(self.scripts.clone())))
+        Ok((socket, RespCodec::with_scripts(self.scripts.clone())))
     }
+}
 
-    /// Runs a command that answers with a string, or with a status, which gives no bytes.
-    fn ask(&self, socket: &mut Socket, words: &[&[u8]]) -> Result<Vec<u8>> {
-        write_command(&mut socket.output, words, [].into_iter());
-        socket.exchange(self.timeout, |input| match RespCodec::answer(input)? {
-            Some(Answer::Done) => Ok(Some(Vec::new())),
-            answer => answer.map(|answer| answer.bytes().map(Vec::from)).transpose(),
-        })
-    }
+/// Runs a command that answers with a string, or with a status, which gives no bytes.
+pub fn ask(socket: &mut Socket, timeout: Duration, words: &[&[u8]]) -> Result<Vec<u8>> {
+    write_command(&mut socket.output, [], words.iter().copied());
+    socket.exchange(timeout, |input| match RespCodec::answer(input)? {
+        Some(Answer::Done) => Ok(Some(Vec::new())),
+        answer => answer.map(|answer| answer.bytes().map(Vec::from)).transpose(),
+    })
 }
 
 fn evicts(info: &str) -> bool {

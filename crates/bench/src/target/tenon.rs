@@ -6,7 +6,8 @@ use tenon_client::blocking::Client;
 use tenon_protocol::control::{self, Command, OPERATOR};
 use tenon_protocol::{ErrorKind, RequestId, Session, Url};
 
-use crate::codec::TenonCodec;
+use super::resp;
+use crate::codec::{RespCodec, TenonCodec};
 use crate::exchange::Function;
 use crate::socket::Socket;
 use crate::{Interrupt, Options, progress};
@@ -107,6 +108,17 @@ impl Tenants {
             })?;
         }
         Ok((socket, codec))
+    }
+
+    /// Opens a connection of `tenant`'s to the Redis door at `address`.
+    pub fn connect_door(&self, address: &str, tenant: u32) -> Result<(Socket, RespCodec)> {
+        let (timeout, Url { name, token, .. }) =
+            (self.client_options.timeout, &self.urls[tenant as usize]);
+        let mut socket = Socket::connect(address, self.tls.as_ref(), timeout)?;
+        resp::ask(&mut socket, timeout, &[b"AUTH", name.as_bytes(), token.0.as_bytes()]).context(
+            "cannot sign in; --door must be the --resp address of the server in the URL",
+        )?;
+        Ok((socket, RespCodec::default()))
     }
 
     /// Opens a connection through the async client, with a handle for each of `tenants`.

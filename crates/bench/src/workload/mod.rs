@@ -5,7 +5,9 @@
 mod aggregate;
 mod echo;
 mod expire;
+mod incr;
 mod leaderboard;
+mod mget;
 mod mixed;
 mod queue;
 mod ratelimit;
@@ -100,6 +102,8 @@ pub fn choose(options: &Options) -> (Arc<dyn Dataset>, Arc<dyn Job>) {
         WorkloadName::C => ycsb(100, ycsb::Kind::Write),
         WorkloadName::F => ycsb(50, ycsb::Kind::Modify),
         WorkloadName::Overwrite => ycsb(0, ycsb::Kind::Write),
+        WorkloadName::Incr => both(incr::Counters::new(options)),
+        WorkloadName::Mget => both(mget::ManyReads::new(options)),
         WorkloadName::Aggregate if options.order > 1 => {
             both(aggregate::Aggregate::new(options, &aggregate::POLYNOMIAL))
         }

@@ -8,7 +8,7 @@ use anyhow::{Result, bail};
 use super::{Dataset, Workload};
 use crate::Options;
 use crate::exchange::{Answer, Composer, Function, Request};
-use crate::sampler::{Rng, Sampler};
+use crate::sampler::{Records, Rng};
 
 /// The script counts in microseconds, since Lua's numbers have 53 bits.
 static TAKE: Function = Function {
@@ -34,15 +34,11 @@ const BURST: u64 = 1_000_000_000;
 /// The rate, its period in milliseconds, [`BURST`] and the cost.
 const LIMIT: [&[u8]; 4] = [b"1", b"1000", b"1000000000", b"1"];
 
-pub struct RateLimit {
-    keys_per_tenant: u32,
-    sampler: Sampler,
-}
+pub struct RateLimit(Records);
 
 impl RateLimit {
     pub fn new(options: &Options) -> Self {
-        let keys_per_tenant = options.records_per_tenant();
-        Self { keys_per_tenant, sampler: Sampler::new(options.distribution, keys_per_tenant) }
+        Self(Records::new(options))
     }
 }
 
@@ -62,7 +58,7 @@ impl Dataset for RateLimit {
     }
 
     fn records_per_tenant(&self) -> u32 {
-        self.keys_per_tenant
+        self.0.per_tenant
     }
 
     #[inline(always)]
@@ -85,7 +81,7 @@ impl Workload for RateLimit {
         rng: &mut Rng,
         composer: &'c mut Composer,
     ) -> Option<((), Request<'c>)> {
-        Some(((), self.load(tenant * self.keys_per_tenant + self.sampler.sample(rng), composer)))
+        Some(((), self.load(self.0.draw(tenant, rng), composer)))
     }
 
     #[inline(always)]

@@ -5,7 +5,7 @@ use rand::RngExt;
 
 use super::{Dataset, Workload};
 use crate::exchange::{Answer, Composer, Function, Request};
-use crate::sampler::{Rng, Sampler, below};
+use crate::sampler::{Records, Rng, below};
 use crate::{Options, Via, records};
 
 const KV: &str = include_str!("../../../../extensions/kv.rs");
@@ -39,9 +39,8 @@ pub struct Ycsb {
     /// What the operations that are not reads do.
     change: Kind,
     functions: [&'static Function; 2],
-    records_per_tenant: u32,
+    records: Records,
     value_bytes: usize,
-    sampler: Sampler,
 }
 
 impl Ycsb {
@@ -51,9 +50,8 @@ impl Ycsb {
             read_percent,
             change,
             functions: [&GET, if change == Kind::Modify { &MODIFY } else { &PUT }],
-            records_per_tenant: options.records_per_tenant(),
+            records: Records::new(options),
             value_bytes: options.value_size as usize,
-            sampler: Sampler::new(options.distribution, options.records_per_tenant()),
         }
     }
 }
@@ -64,7 +62,7 @@ impl Dataset for Ycsb {
     }
 
     fn records_per_tenant(&self) -> u32 {
-        self.records_per_tenant
+        self.records.per_tenant
     }
 
     fn first_value(&self, number: u32, composer: &mut Composer) {
@@ -82,7 +80,7 @@ impl Workload for Ycsb {
         rng: &mut Rng,
         composer: &'c mut Composer,
     ) -> Option<(Self::Operation, Request<'c>)> {
-        let number = tenant * self.records_per_tenant + self.sampler.sample(rng);
+        let number = self.records.draw(tenant, rng);
         let kind = if below(100, rng) < self.read_percent { Kind::Read } else { self.change };
         if kind == Kind::Write {
             records::write_value(composer.value(self.value_bytes), number, rng.random());
