@@ -80,7 +80,7 @@ fn run(flags: &str, operator: Option<&Url>) -> Report {
 struct Tenon {
     url: Url,
     operator: Client,
-    _server: Server,
+    server: Server,
     _dir: tempfile::TempDir,
 }
 
@@ -89,10 +89,11 @@ impl Tenon {
         let dir = tempfile::tempdir().unwrap();
         let mut config = Config::new(dir.path());
         (config.listen, config.workers) = ("127.0.0.1:0".parse().unwrap(), 2.try_into().ok());
+        config.resp = Some(config.listen);
         let server = Server::start(config).unwrap();
         let url = server.admin_url().clone();
         let operator = Client::connect(&url.to_string()).unwrap();
-        Self { url, operator, _server: server, _dir: dir }
+        Self { url, operator, server, _dir: dir }
     }
 
     fn tenants(&self) -> Vec<String> {
@@ -113,6 +114,18 @@ fn every_workload_runs_and_removes_its_tenants() {
         tenon.runs_and_cleans_up(&format!("{flags} --tenants 3"));
         tenon.runs_and_cleans_up(&format!("{flags} --tenants 3 --client"));
     }
+}
+
+#[test]
+fn every_workload_that_valkey_takes_runs_through_the_door() {
+    let tenon = Tenon::start();
+    let door = tenon.server.resp_address().unwrap();
+    for flags in WORKLOADS {
+        let report = tenon.runs_and_cleans_up(&format!("{flags} --tenants 2 --door {door}"));
+        assert!(report.to_string().contains("through the Redis door"), "{report}");
+    }
+    let elsewhere = failure(&format!("--door {door}"), Some(&Tenon::start().url));
+    assert!(elsewhere.contains("--door must be the --resp address"), "{elsewhere}");
 }
 
 #[test]
