@@ -3,6 +3,7 @@
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use signal_hook::consts::{SIGINT, SIGTERM};
@@ -26,6 +27,18 @@ pub struct Serve {
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7411")]
     #[arg(value_parser = parse_address)]
     listen: SocketAddr,
+
+    /// An address on which to speak Redis's protocol too
+    #[arg(long, value_name = "ADDR", value_parser = parse_address)]
+    resp: Option<SocketAddr>,
+
+    /// An address on which to serve Prometheus metrics and health checks over HTTP
+    #[arg(long, value_name = "ADDR", value_parser = parse_address)]
+    metrics: Option<SocketAddr>,
+
+    /// Log each call that runs for this long [default: 10ms]
+    #[arg(long, value_name = "TIME", value_parser = tenon_bench::parse_duration)]
+    slow_call: Option<Duration>,
 
     /// Serve TLS with the certificate in this PEM file, and any that lead from it to a root
     #[arg(long, value_name = "FILE", requires = "tls_key")]
@@ -91,6 +104,8 @@ impl Serve {
 
         let mut config = Config::new(self.data);
         (config.listen, config.build_cache) = (self.listen, self.build_cache);
+        (config.resp, config.metrics) = (self.resp, self.metrics);
+        config.slow_call = self.slow_call.unwrap_or(config.slow_call);
         config.tls = self
             .tls_cert
             .zip(self.tls_key)
