@@ -66,6 +66,11 @@ impl Client {
         self.clone().iterate(self.inner.scan_keys())
     }
 
+    /// Walks all of the tenant's tables. An error ends the walk.
+    pub fn scan_all(&self) -> impl Iterator<Item = Result<crate::Entry>> + use<> {
+        self.clone().iterate(self.inner.scan_all())
+    }
+
     /// Runs `body` as one serializable transaction, as [`crate::Client::transaction`] does.
     pub fn transaction<T, E: From<Error>>(
         &self,

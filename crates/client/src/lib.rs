@@ -32,7 +32,7 @@ pub use client::Client;
 pub use operations::{PutOptions, Record};
 pub use options::Options;
 pub use pipeline::{Handle, Pipeline, Replies};
-pub use scan::{Page, Scan};
+pub use scan::{Entry, Page, Scan};
 pub use tenon_protocol::control::{
     Backup, BackupId, ExtensionInfo, FunctionInfo, LogLine, OPERATOR, Pushed, ServerInfo,
     TenantInfo, Token, WorkerInfo,

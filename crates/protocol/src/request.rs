@@ -75,7 +75,10 @@ pub enum Operation<'a> {
     Expire { table: Table, key: &'a [u8], expiry: Expiry },
     /// Answers with the list (next cursor or none, list of (key, bytes or none)). A scan starts at
     /// cursor 0. A page has at most about `limit` records, and may be empty before the end.
-    Scan { table: Table, cursor: u64, limit: u32, with_values: bool },
+    ///
+    /// With no `table` it walks them all, and each record is (key, bytes or none, table, expiry
+    /// time or none).
+    Scan { table: Option<Table>, cursor: u64, limit: u32, with_values: bool },
     /// Takes all steps in one transaction and answers with unit, or takes none: a conflict.
     Commit { steps: Steps<'a> },
     /// Runs `extension.function`, and answers with its result. The first argument routes it.
@@ -172,7 +175,8 @@ impl<'a> Request<'a> {
             }
             Operation::Scan { table, cursor, limit, with_values } => {
                 start(out, opcode::SCAN);
-                out.write(&table.number().to_le_bytes());
+                out.push(table.is_some().into());
+                out.extend(table.into_iter().flat_map(|table| table.number().to_le_bytes()));
                 out.write(&cursor.to_le_bytes());
                 out.write(&limit.to_le_bytes());
                 out.push(with_values.into());
@@ -230,7 +234,7 @@ impl<'a> Request<'a> {
                 expiry: Expiry::read(input)?,
             },
             opcode::SCAN => Operation::Scan {
-                table: input.table()?,
+                table: if input.u8()? == 0 { None } else { Some(input.table()?) },
                 cursor: input.u64()?,
                 limit: input.u32()?,
                 with_values: input.u8()? != 0,

@@ -50,7 +50,7 @@ impl Fields {
             Operation::Increment { table, key, delta: number as i64 },
             Operation::Expire { table, key, expiry },
             Operation::Scan {
-                table,
+                table: (number & 2 == 0).then_some(table),
                 cursor: number,
                 limit: !number as u32,
                 with_values: number & 1 == 0,

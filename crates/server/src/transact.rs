@@ -105,7 +105,7 @@ impl Attempt<'_> {
                 self.out.scalar(tag::BOOL, [is_present.into()]);
             }
             Operation::Scan { table, cursor, limit, with_values } => {
-                self.scan(store_table(table), cursor, limit as usize, with_values)?;
+                self.scan(table.map(store_table), cursor, limit as usize, with_values)?;
             }
             Operation::Commit { steps } => self.take_steps(steps)?,
             Operation::Call { .. } => unreachable!("the runtime runs calls"),
@@ -132,7 +132,7 @@ impl Attempt<'_> {
 
     fn scan(
         &mut self,
-        table: Table,
+        table: Option<Table>,
         cursor: u64,
         limit: usize,
         with_values: bool,
@@ -141,16 +141,20 @@ impl Attempt<'_> {
             Failure(Error::new(ErrorKind::Invalid, "that cursor is from no scan; start at 0"))
         })?;
         let Scanned { records, next, failures, .. } =
-            self.txn.scan(self.tenant, Some(table), cursor, limit, self.turn);
+            self.txn.scan(self.tenant, table, cursor, limit, self.turn);
         failures.into_iter().next().map_or(Ok(()), Err)?;
         let start = self.out.len();
         self.out.start(tag::LIST, 2);
         encode_optional(self.out, next.map(|next| next.0.into()));
         self.out.start(tag::LIST, records.len());
         for record in records {
-            self.out.start(tag::LIST, 2);
+            self.out.start(tag::LIST, if table.is_some() { 2 } else { 4 });
             self.out.string(tag::BYTES, record.key());
             encode_bytes(self.out, with_values.then_some(&record));
+            if table.is_none() {
+                encode_uint(self.out, record.table().number().into());
+                encode_optional(self.out, record.expires_at());
+            }
             check_size(self.out.len() - start)?;
         }
         Ok(())

@@ -109,7 +109,9 @@ impl ReadBuf {
         self.record().map_or(&[], |record| record.key())
     }
 
-    pub(crate) fn table(&self) -> Table {
+    /// The table of a record from a scan.
+    #[doc(hidden)]
+    pub fn table(&self) -> Table {
         self.record().map_or(Table::DEFAULT, |record| record.table())
     }
 
