@@ -15,9 +15,10 @@ use tenon_protocol::frame::{self, Kind, View};
 use tenon_protocol::{Error, RequestId, reply};
 
 use crate::claim::Claims;
+use crate::order::Order;
 use crate::socket::Socket;
 use crate::station::{Letter, Station};
-use crate::{Account, Buffer, Next, Service, Task};
+use crate::{Account, Buffer, Next, Service, Task, Wire};
 
 /// With this much unsent, tasks stall and nothing more is read.
 const OUTBOX_BYTES: usize = 1 << 20;
@@ -25,6 +26,10 @@ const OUTBOX_BYTES: usize = 1 << 20;
 /// Commands, and requests that others wait for, are answered all the same. With this much unsent,
 /// the connection is closed.
 const MOST_UNSENT_BYTES: usize = 256 << 20;
+
+/// Many clients of a stream write a whole pipeline before they read. So while its replies are backed
+/// up, this much of its requests is read.
+const READ_AHEAD_BYTES: usize = 128 << 20;
 
 /// An account is told of a connection's buffers in steps of this size. Less than one is always
 /// allowed, so small requests pass whatever others hold.
@@ -35,6 +40,7 @@ const JOINED_BYTES: usize = 64 << 10;
 
 pub struct Connection<S: Service> {
     pub socket: Socket,
+    pub wire: Wire,
     flow: Mutex<Flow<S>>,
 }
 
@@ -46,6 +52,8 @@ struct Flow<S: Service> {
     /// Whether the socket has taken anything since this was last asked.
     has_sent: bool,
     stalled: Vec<Task<S>>,
+    /// Only a stream uses it.
+    order: Order<S>,
     /// Those of its tasks that sleep, until the client is known to be leaving.
     sleepers: Option<Slab<Waker>>,
     claims: Claims,
@@ -64,11 +72,15 @@ struct Flow<S: Service> {
 
 impl<S: Service> Flow<S> {
     fn is_backed_up(&self) -> bool {
-        self.unsent_bytes + self.claims.held_bytes >= OUTBOX_BYTES
+        self.reply_bytes() >= OUTBOX_BYTES
+    }
+
+    fn reply_bytes(&self) -> usize {
+        self.unsent_bytes + self.claims.held_bytes + self.order.unreleased_bytes
     }
 
     fn tell_account(&mut self) {
-        self.tell([self.claims.frame_bytes, self.unsent_bytes + self.claims.held_bytes]);
+        self.tell([self.claims.frame_bytes, self.reply_bytes()]);
     }
 
     fn tell(&mut self, bytes: [usize; 2]) {
@@ -114,13 +126,14 @@ pub enum Duty {
 }
 
 impl<S: Service> Connection<S> {
-    pub fn new(socket: Socket, account: Arc<S::Account>) -> Arc<Self> {
+    pub fn new(socket: Socket, wire: Wire, account: Arc<S::Account>) -> Arc<Self> {
         let flow = Flow {
             outbox: VecDeque::new(),
             sent_bytes: 0,
             unsent_bytes: 0,
             has_sent: false,
             stalled: Vec::new(),
+            order: Order::new(),
             sleepers: Some(Slab::new()),
             claims: Claims::default(),
             account,
@@ -131,7 +144,7 @@ impl<S: Service> Connection<S> {
             reader: None,
             is_watched: false,
         };
-        Arc::new(Self { socket, flow: Mutex::new(flow) })
+        Arc::new(Self { socket, wire, flow: Mutex::new(flow) })
     }
 
     pub fn set_reader(&self, station: &Arc<Station<S>>, number: usize) {
@@ -151,9 +164,9 @@ impl<S: Service> Connection<S> {
         if flow.claims.is_empty()
             && let Some(reason) = flow.reason.take()
         {
-            let farewell = frame_of(|out| reply::encode_error(out, RequestId::CONNECTION, &reason));
+            let farewell = self.farewell(&reason, &flow);
             flow.unsent_bytes += farewell.len();
-            flow.outbox.push_back(farewell);
+            flow.outbox.extend(Some(farewell).filter(|it| !it.is_empty()));
         }
         while let Some(first) = flow.outbox.pop_front() {
             let start = flow.sent_bytes;
@@ -172,8 +185,12 @@ impl<S: Service> Connection<S> {
         if !is_backed_up {
             resumed.append(&mut flow.stalled);
         }
+        let has_enough = match self.wire {
+            Wire::Stream if flow.unsent_bytes > 0 => flow.claims.frame_bytes >= READ_AHEAD_BYTES,
+            _ => is_backed_up || flow.claims.has_enough_frames(),
+        };
         let duty = match flow.phase {
-            Phase::Open if is_backed_up || flow.claims.has_enough_frames() => Duty::Pause,
+            Phase::Open if has_enough => Duty::Pause,
             Phase::Open if flow.account.has_room(Buffer::Requests, 0) => Duty::Read,
             Phase::Open if flow.claims.frame_bytes < STEP_BYTES => Duty::ReadLittle,
             Phase::Open => Duty::Retry,
@@ -182,7 +199,7 @@ impl<S: Service> Connection<S> {
             }
             Phase::Draining | Phase::Broken => Duty::Close,
         };
-        flow.is_watched = duty == Duty::Pause;
+        flow.is_watched = duty == Duty::Pause || !flow.stalled.is_empty();
         duty
     }
 
@@ -190,7 +207,7 @@ impl<S: Service> Connection<S> {
     /// Otherwise it is kept for later, or its client is gone.
     pub fn admit(&self, task: Task<S>) -> Option<(Task<S>, bool)> {
         let mut flow = self.flow.lock();
-        if flow.phase == Phase::Broken {
+        if flow.phase == Phase::Broken && task.next != Next::Finish {
             drop(flow);
             return None;
         }
@@ -200,6 +217,18 @@ impl<S: Service> Connection<S> {
             return None;
         }
         Some((task, flow.account.has_room(Buffer::Replies, 0)))
+    }
+
+    /// Gives a new task back, unless it must wait for an earlier one.
+    pub fn line_up(&self, task: Task<S>) -> Option<Task<S>> {
+        match self.wire {
+            Wire::Frames => Some(task),
+            Wire::Stream => self.flow.lock().order.line_up(task),
+        }
+    }
+
+    pub fn has_read_far_ahead(&self) -> bool {
+        self.wire == Wire::Stream && self.flow.lock().claims.frame_bytes >= READ_AHEAD_BYTES
     }
 
     /// Whether it has had replies to send since this was last asked, and its client has taken none.
@@ -236,17 +265,78 @@ impl<S: Service> Connection<S> {
     /// Sends whole frames now or later, and leaves `frames` empty.
     pub fn send(&self, frames: &mut Vec<u8>) {
         let mut flow = self.flow.lock();
+        self.send_now(frames, &mut flow);
+        if flow.phase == Phase::Broken {
+            Self::notify(flow);
+        }
+    }
+
+    /// The same for a slice's replies on a stream, behind those before them and once `epoch` is
+    /// released. If the slice was its task's last, returns the next task.
+    pub fn send_in_order(
+        &self,
+        replies: &mut Vec<u8>,
+        epoch: u64,
+        is_last: bool,
+    ) -> Option<Task<S>> {
+        let mut flow = self.flow.lock();
+        if flow.order.hold(replies, epoch) {
+            flow.tell_account();
+            replies.clear();
+        }
+        self.send_now(replies, &mut flow);
+        let next = is_last.then(|| flow.order.next_task()).flatten();
+        // With replies unsent, more may be read.
+        if flow.phase == Phase::Broken || (flow.is_watched && flow.unsent_bytes > 0) {
+            Self::notify(flow);
+        }
+        next
+    }
+
+    /// Sends a stream's replies that waited for `epoch`.
+    pub fn release(&self, epoch: u64) {
+        let mut flow = self.flow.lock();
+        while let Some(mut replies) = flow.order.release(epoch) {
+            self.send_now(&mut replies, &mut flow);
+        }
+        flow.tell_account();
+        if flow.phase == Phase::Broken {
+            Self::notify(flow);
+        }
+    }
+
+    /// Closes it, since replies that are held back will never be sent.
+    pub fn fail(&self, reason: &Error) {
+        if self.wire == Wire::Frames {
+            return self.drain(Some(reason));
+        }
+        let mut flow = self.flow.lock();
+        self.send_now(&mut self.farewell(reason, &flow), &mut flow);
+        flow.phase = Phase::Broken;
+        Self::notify(flow);
+    }
+
+    fn farewell(&self, reason: &Error, flow: &Flow<S>) -> Vec<u8> {
+        let mut out = Vec::new();
+        match self.wire {
+            Wire::Frames => {
+                out = frame_of(|out| reply::encode_error(out, RequestId::CONNECTION, reason))
+            }
+            Wire::Stream => S::end_stream(reason, flow.has_signed_in, &mut out),
+        }
+        out
+    }
+
+    fn send_now(&self, frames: &mut Vec<u8>, flow: &mut Flow<S>) {
         let was_empty = flow.outbox.is_empty();
-        let written = if was_empty { self.write(frames, &mut flow) } else { 0 };
+        let written = if was_empty { self.write(frames, flow) } else { 0 };
         let rest = &frames[written..];
         if flow.unsent_bytes >= MOST_UNSENT_BYTES
             || (rest.len() >= OUTBOX_BYTES && flow.account.are_replies_overrun())
         {
             flow.phase = Phase::Broken;
         }
-        if flow.phase == Phase::Broken {
-            Self::notify(flow);
-        } else if !rest.is_empty() {
+        if flow.phase != Phase::Broken && !rest.is_empty() {
             flow.unsent_bytes += rest.len();
             flow.tell_account();
             match flow.outbox.back_mut() {
@@ -285,10 +375,10 @@ impl<S: Service> Connection<S> {
         let mut flow = self.flow.lock();
         (flow.phase, flow.reader) = (Phase::Broken, None);
         (flow.outbox, flow.sent_bytes, flow.unsent_bytes) = (VecDeque::new(), 0, 0);
+        let waiting = (mem::take(&mut flow.stalled), mem::replace(&mut flow.order, Order::new()));
         flow.tell_account();
-        let stalled = mem::take(&mut flow.stalled);
         drop(flow);
-        drop(stalled);
+        drop(waiting);
         self.note_leaving();
         self.socket.shut();
     }

@@ -5,7 +5,7 @@ use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
 use crate::replies::Replies;
-use crate::{Claim, Service};
+use crate::{Claim, Service, Wire};
 
 /// A slice's other replies wait this long for its held ones. Sent apart, a client's batches would
 /// crumble into ever smaller ones; but a slow disk must not hold them up.
@@ -64,11 +64,24 @@ impl<S: Service> Held<S> {
     pub fn end_slice(&mut self, claim: &Claim<S>, buffer: &mut Vec<u8>, start: usize) {
         if !self.current.bytes.is_empty() {
             let (withheld, others) = (mem::take(&mut self.current), buffer.split_off(start));
-            let (claim, now) =
-                (claim.for_held(withheld.bytes.len() + others.len()), Instant::now());
-            self.parcels.push(Parcel { claim, withheld, others, others_due: now + COMPANY });
-            self.unasked_since.get_or_insert(now);
+            self.keep(claim.for_held(withheld.bytes.len() + others.len()), withheld, others);
         }
+    }
+
+    /// The same for a stream, whose connection keeps the replies. Returns the epoch that they wait for.
+    pub fn end_stream_slice(&mut self, claim: &Claim<S>) -> u64 {
+        let withheld = mem::take(&mut self.current);
+        let epoch = withheld.epoch;
+        if epoch != 0 {
+            self.keep(claim.defer(), withheld, Vec::new());
+        }
+        epoch
+    }
+
+    fn keep(&mut self, claim: Claim<S>, withheld: Withheld, others: Vec<u8>) {
+        let now = Instant::now();
+        self.parcels.push(Parcel { claim, withheld, others, others_due: now + COMPANY });
+        self.unasked_since.get_or_insert(now);
     }
 
     /// Sends what may be sent. Where that will never be, the connection is closed with the reason.
@@ -90,6 +103,10 @@ impl<S: Service> Held<S> {
         for Parcel { claim, withheld, others, .. } in
             self.parcels.extract_if(.., |it| it.withheld.epoch <= released)
         {
+            if claim.connection.wire == Wire::Stream {
+                claim.connection.release(released);
+                continue;
+            }
             let buffer = replies.buffer_for(&claim);
             [others, withheld.bytes].iter().for_each(|bytes| buffer.extend_from_slice(bytes));
             replies.end(claim);
@@ -103,7 +120,7 @@ impl<S: Service> Held<S> {
         }
         replies.send();
         if let Poll::Ready(Err(reason)) = outcome {
-            self.parcels.drain(..).for_each(|parcel| parcel.claim.connection.drain(Some(&reason)));
+            self.parcels.drain(..).for_each(|parcel| parcel.claim.connection.fail(&reason));
         }
         self.due_at = self.parcels.iter().find(|it| !it.others.is_empty()).map(|it| it.others_due);
     }

@@ -1,16 +1,16 @@
-//! The reading side of a connection: cuts its bytes into frames for the service.
+//! The reading side of a connection: hands its frames, or its bytes, to the service.
 
 use std::io::{ErrorKind, Read};
 use std::mem;
 use std::sync::Arc;
 
 use tenon_protocol::Error;
-use tenon_protocol::frame::{HEADER_BYTES, Header};
 
 use crate::connection::{Connection, STEP_BYTES};
+use crate::frames::Frames;
 use crate::patience::Patience;
 use crate::socket::Socket;
-use crate::{Account, Buffer, Intake, Service, Task};
+use crate::{Account, Buffer, Intake, Service, Task, Wire};
 
 /// The most that is read of one large frame before other connections get their turn.
 const BODY_STEP_BYTES: usize = 1 << 20;
@@ -28,18 +28,17 @@ pub struct Inbound<S: Service> {
     pub is_listed: bool,
     /// Whether it has just been given its account, and should move to that one's home worker.
     pub is_moving: bool,
-    /// The header of a frame whose body is still coming.
-    header: Option<Header>,
-    /// What has come of that body or, with no header, of the next header.
-    partial: Vec<u8>,
-    /// What the account has been charged for that body in advance, so that it can be finished.
+    frames: Frames,
+    /// The memory that the request which is still coming needs, as far as that is known.
+    awaited_bytes: usize,
+    /// What the account has been charged for that in advance, so that it can be finished.
     reserved_bytes: usize,
 }
 
 impl<S: Service> Inbound<S> {
-    pub fn new(socket: Socket, account: &Arc<S::Account>) -> Self {
+    pub fn new(socket: Socket, wire: Wire, account: &Arc<S::Account>) -> Self {
         Self {
-            connection: Connection::new(socket, account.clone()),
+            connection: Connection::new(socket, wire, account.clone()),
             account: account.clone(),
             peer: S::Peer::default(),
             patience: Patience::default(),
@@ -47,8 +46,8 @@ impl<S: Service> Inbound<S> {
             is_ending: false,
             is_listed: false,
             is_moving: false,
-            header: None,
-            partial: Vec::new(),
+            frames: Frames::default(),
+            awaited_bytes: 0,
             reserved_bytes: 0,
         }
     }
@@ -58,28 +57,31 @@ impl<S: Service> Inbound<S> {
         self.reserved_bytes > 0
     }
 
+    /// Whether that has turned out to need more, which its account does not have.
+    pub fn has_outgrown(&self) -> bool {
+        self.has_reserved() && self.awaited_bytes > self.reserved_bytes
+    }
+
     /// Sets room aside if a large frame has begun. Returns false if its account has none.
     pub fn try_reserve(&mut self) -> bool {
-        let bytes = self.header.map_or(0, |header| header.body_bytes);
-        if bytes >= STEP_BYTES && !self.has_reserved() {
-            if !self.account.has_room(Buffer::Requests, bytes) {
+        if self.awaited_bytes >= STEP_BYTES && self.awaited_bytes > self.reserved_bytes {
+            if !self.account.has_room(Buffer::Requests, self.awaited_bytes - self.reserved_bytes) {
                 return false;
             }
-            self.account.add_buffered(Buffer::Requests, bytes as i64);
-            self.reserved_bytes = bytes;
+            self.set_reserved(self.awaited_bytes);
         }
         true
     }
 
     /// Reads once, through the worker's `scratch`, and adds a task for each whole frame that needs one.
     pub fn receive(&mut self, service: &S, scratch: &mut [u8], tasks: &mut Vec<Task<S>>) {
-        let missing = self.header.map_or(0, |header| header.body_bytes - self.partial.len());
+        let missing = self.frames.awaited_bytes().saturating_sub(self.frames.partial.len());
         let mut socket = &self.connection.socket;
         // TLS may find nothing in what it reads for as long as the peer likes, so it reads once.
         let (read, wanted, in_scratch) = if missing >= scratch.len() && socket.is_plain() {
             // The buffer grows with what has come, not with what the header claims.
             let wanted = missing.min(BODY_STEP_BYTES);
-            (socket.take(wanted as u64).read_to_end(&mut self.partial), wanted, false)
+            (socket.take(wanted as u64).read_to_end(&mut self.frames.partial), wanted, false)
         } else {
             (socket.read(scratch), scratch.len(), true)
         };
@@ -113,51 +115,44 @@ impl<S: Service> Inbound<S> {
         tasks: &mut Vec<Task<S>>,
         answers: &mut Vec<u8>,
     ) -> Result<(), Error> {
-        loop {
-            let wanted = self.header.map_or(HEADER_BYTES, |header| header.body_bytes);
-            let (taken, rest) = bytes.split_at(bytes.len().min(wanted - self.partial.len()));
-            bytes = rest;
-            let Some(header) = self.header else {
-                let limit_bytes = service.frame_limit_bytes(&self.peer);
-                if self.partial.is_empty() && taken.len() == HEADER_BYTES {
-                    self.header = Header::decode(taken, limit_bytes)?;
-                    continue;
+        let connection = &self.connection;
+        let mut intake = Intake { answers, connection, frame_bytes: 0, tasks, account: None };
+        let outcome = match connection.wire {
+            Wire::Stream => service.receive_bytes(&mut self.peer, bytes, &mut intake),
+            Wire::Frames => loop {
+                let frame =
+                    match self.frames.next(&mut bytes, service.frame_limit_bytes(&self.peer)) {
+                        Ok(Some(frame)) => frame,
+                        other => break other.map(|_| self.frames.awaited_bytes()),
+                    };
+                intake.frame_bytes = frame.0.frame_bytes();
+                if let Err(error) = service.receive(&mut self.peer, frame, &mut intake) {
+                    break Err(error);
                 }
-                self.partial.extend_from_slice(taken);
-                self.header = Header::decode(&self.partial, limit_bytes)?;
-                match self.header {
-                    Some(_) => self.partial.clear(),
-                    None => return Ok(()),
-                }
-                continue;
-            };
-            self.partial.extend_from_slice(taken);
-            if self.partial.len() < wanted {
-                return Ok(());
-            }
-            self.header = None;
-            self.end_reservation();
-            let (connection, frame_bytes) = (&self.connection, header.frame_bytes());
-            let mut intake = Intake { answers, connection, frame_bytes, tasks, account: None };
-            service.receive(&mut self.peer, (header, mem::take(&mut self.partial)), &mut intake)?;
-            if let Some(account) = intake.account {
-                self.connection.set_account(account.clone());
-                (self.account, self.is_moving) = (account, true);
-            }
+            },
+        };
+        let (account, has_ended) = (intake.account, intake.frame_bytes != 0);
+        self.awaited_bytes = *outcome.as_ref().unwrap_or(&0);
+        let keeps_room = self.awaited_bytes >= STEP_BYTES && !has_ended && account.is_none();
+        self.set_reserved(if keeps_room { self.reserved_bytes.min(self.awaited_bytes) } else { 0 });
+        if let Some(account) = account {
+            self.connection.set_account(account.clone());
+            (self.account, self.is_moving) = (account, true);
         }
+        outcome.map(drop)
     }
 
-    fn end_reservation(&mut self) {
-        if self.has_reserved() {
-            self.account
-                .add_buffered(Buffer::Requests, -(mem::take(&mut self.reserved_bytes) as i64));
+    fn set_reserved(&mut self, bytes: usize) {
+        let before = mem::replace(&mut self.reserved_bytes, bytes);
+        if bytes != before {
+            self.account.add_buffered(Buffer::Requests, bytes as i64 - before as i64);
         }
     }
 }
 
 impl<S: Service> Drop for Inbound<S> {
     fn drop(&mut self) {
-        self.end_reservation();
+        self.set_reserved(0);
         self.connection.close();
     }
 }

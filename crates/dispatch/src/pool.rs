@@ -17,7 +17,7 @@ use mio::{Interest, Poll};
 use crate::reader::Reader;
 use crate::station::{Counters, Letter, Station};
 use crate::worker::{LISTENER, Worker};
-use crate::{Service, WorkerStats};
+use crate::{Service, Wire, WorkerStats};
 
 /// What each of a number of workers has done. Clones share it.
 #[derive(Clone)]
@@ -67,30 +67,34 @@ pub struct Pool<S: Service> {
 }
 
 impl<S: Service> Pool<S> {
-    /// Serves `listener` with as many workers as `stats` is for, on the cores that this thread may use.
+    /// Serves `listeners` with as many workers as `stats` is for, on the cores that this thread may use.
     pub fn start(
         service: S,
-        listener: TcpListener,
+        mut listeners: Vec<(TcpListener, Wire)>,
         settings: Settings,
         stats: &Stats,
     ) -> io::Result<Self> {
         let polls = stats.0.iter().map(|_| Poll::new()).collect::<io::Result<Vec<_>>>()?;
         let stations =
             polls.iter().map(|poll| Station::new(poll.registry())).collect::<io::Result<_>>()?;
-        listener.set_nonblocking(true)?;
-        polls[0].registry().register(
-            &mut SourceFd(&listener.as_raw_fd()),
-            LISTENER,
-            Interest::READABLE,
-        )?;
+        for (listener, _) in &listeners {
+            listener.set_nonblocking(true)?;
+            let mut source = SourceFd(&listener.as_raw_fd());
+            polls[0].registry().register(&mut source, LISTENER, Interest::READABLE)?;
+        }
 
         let crew = Arc::new(Crew { settings, service, stations, counters: stats.0.clone() });
         let mut pool = Self { crew, threads: Vec::new() };
-        let mut listener = Some(listener);
+
         let mut cores = core_affinity::get_core_ids().unwrap_or_default().into_iter().cycle();
         for (number, poll) in polls.into_iter().enumerate() {
             let (crew, core) = (pool.crew.clone(), cores.next());
-            let reader = Reader::new(number, &crew, poll.registry().try_clone()?, listener.take());
+            let reader = Reader::new(
+                number,
+                &crew,
+                poll.registry().try_clone()?,
+                std::mem::take(&mut listeners),
+            );
             let work = move || {
                 if !core.is_some_and(core_affinity::set_for_current) {
                     tracing::warn!(worker = number, "cannot pin a worker to a core");

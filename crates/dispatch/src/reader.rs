@@ -20,7 +20,7 @@ use crate::inbound::Inbound;
 use crate::pool::Crew;
 use crate::socket::Socket;
 use crate::station::{Letter, Station};
-use crate::{Account, Service, Task};
+use crate::{Account, Service, Task, Wire};
 
 /// The most that one read takes, but for the body of a large frame.
 const SCRATCH_BYTES: usize = 128 << 10;
@@ -38,8 +38,8 @@ pub struct Reader<S: Service> {
     crew: Arc<Crew<S>>,
     station: Arc<Station<S>>,
     registry: Registry,
-    /// Only the first worker has it.
-    listener: Option<TcpListener>,
+    /// Only the first worker has any.
+    listeners: Vec<(TcpListener, Wire)>,
     pub is_acceptable: bool,
     accepted: usize,
     /// Each connection, with its place in the order of accepting.
@@ -60,14 +60,14 @@ impl<S: Service> Reader<S> {
         worker: usize,
         crew: &Arc<Crew<S>>,
         registry: Registry,
-        listener: Option<TcpListener>,
+        listeners: Vec<(TcpListener, Wire)>,
     ) -> Self {
         Self {
             worker,
             crew: crew.clone(),
             station: crew.stations[worker].clone(),
             registry,
-            listener,
+            listeners,
             is_acceptable: false,
             accepted: 0,
             connections: Slab::new(),
@@ -209,10 +209,17 @@ impl<S: Service> Reader<S> {
     }
 
     fn accept(&mut self) {
-        let crew = self.crew.clone();
+        self.is_acceptable = false;
+        (0..self.listeners.len())
+            .for_each(|listener| self.is_acceptable |= self.accept_from(listener));
+    }
+
+    /// Returns whether there may be more.
+    fn accept_from(&mut self, listener: usize) -> bool {
+        let (crew, wire) = (self.crew.clone(), self.listeners[listener].1);
         for _ in 0..ACCEPTS_PER_ROUND {
-            let Some(listener) = &self.listener else { return self.is_acceptable = false };
-            match listener
+            match self.listeners[listener]
+                .0
                 .accept()
                 .and_then(|(tcp, _)| Socket::new(tcp, crew.settings.tls.as_ref()))
             {
@@ -224,7 +231,7 @@ impl<S: Service> Reader<S> {
                         self.close(oldest);
                     }
                     self.accepted += 1;
-                    let number = self.adopt(Inbound::new(socket, crew.service.stranger()));
+                    let number = self.adopt(Inbound::new(socket, wire, crew.service.stranger()));
                     self.strangers.extend(number.map(|number| (self.accepted, number)));
                 }
                 Err(cause) if cause.kind() == ErrorKind::ConnectionAborted => {}
@@ -232,10 +239,11 @@ impl<S: Service> Reader<S> {
                     if cause.kind() != ErrorKind::WouldBlock {
                         tracing::warn!(%cause, "cannot accept a connection");
                     }
-                    return self.is_acceptable = false;
+                    return false;
                 }
             }
         }
+        true
     }
 
     pub fn adopt(&mut self, mut inbound: Inbound<S>) -> Option<usize> {
@@ -281,7 +289,7 @@ impl<S: Service> Reader<S> {
     /// Keeps the connections' deadlines.
     pub fn pass_second(&mut self) {
         // In case accepting stopped for lack of descriptors, or a review missed one on its way here.
-        self.is_acceptable |= self.listener.is_some();
+        self.is_acceptable |= !self.listeners.is_empty();
         self.review();
         let service = &self.crew.service;
         let overdue: Vec<_> = (self.connections.iter_mut())
@@ -292,7 +300,7 @@ impl<S: Service> Reader<S> {
 
     /// Accepts and reads no more.
     pub fn stop(&mut self) {
-        (self.is_stopping, self.listener) = (true, None);
+        (self.is_stopping, self.listeners) = (true, Vec::new());
         self.connections.iter().for_each(|(_, (inbound, _))| inbound.connection.drain(None));
     }
 }

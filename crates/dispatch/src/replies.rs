@@ -12,6 +12,9 @@ use crate::{Claim, Service};
 const CONNECTIONS: usize = 8;
 const GATHERED_BYTES: usize = SLICE_REPLY_BYTES / 16;
 
+/// The memory that a worker's first buffer keeps from one slice to the next.
+pub const KEPT_BYTES: usize = 8 * SLICE_REPLY_BYTES;
+
 pub struct Replies<S: Service> {
     gathered: Vec<Gathered<S>>,
     spare: Vec<Vec<u8>>,
@@ -75,11 +78,7 @@ impl<S: Service> Replies<S> {
             connection.send(&mut buffer);
         }
         buffer.clear();
-        buffer.shrink_to(if self.spare.is_empty() {
-            8 * SLICE_REPLY_BYTES
-        } else {
-            SLICE_REPLY_BYTES
-        });
+        buffer.shrink_to(if self.spare.is_empty() { KEPT_BYTES } else { SLICE_REPLY_BYTES });
         self.spare.push(buffer);
         drop(claims);
     }

@@ -1,5 +1,6 @@
 //! What a worker asks of the server that it runs.
 
+use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
@@ -15,6 +16,16 @@ use crate::{Account, Claim, Lookout};
 
 /// A slice ends when it has made this many bytes of replies, so that they are sent as it goes.
 pub(crate) const SLICE_REPLY_BYTES: usize = 256 << 10;
+
+/// What the connections of a listener speak.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wire {
+    /// Tenon's frames. Their tasks run side by side, and their replies leave in any order.
+    Frames,
+    /// Bytes that only the service understands. Its tasks run one after another, in the order in which
+    /// they were queued, and their replies leave in that order.
+    Stream,
+}
 
 /// Gives frames their meaning. Its methods run on workers, and must not block.
 pub trait Service: Send + Sync + Sized + 'static {
@@ -50,6 +61,18 @@ pub trait Service: Send + Sync + Sized + 'static {
         frame: (Header, Vec<u8>),
         intake: &mut Intake<Self>,
     ) -> Result<(), Error>;
+
+    /// The same for the next bytes of a [`Wire::Stream`]. Returns the memory that it holds, or has been
+    /// told that it will need, for requests that are not whole yet.
+    fn receive_bytes(
+        &self,
+        peer: &mut Self::Peer,
+        bytes: &[u8],
+        intake: &mut Intake<Self>,
+    ) -> Result<usize, Error>;
+
+    /// Appends the last bytes of a stream that is closed for `reason`.
+    fn end_stream(reason: &Error, has_signed_in: bool, out: &mut Vec<u8>);
 
     /// Whether `work`, which needs [`Next::Continue`], may run now. If not, it is asked again soon.
     fn may_begin(&self, work: &Self::Work, account: &Self::Account) -> bool;
@@ -92,7 +115,9 @@ pub enum Next {
     Insist,
     /// The same, but only after [`Slice::waker`] has been woken.
     Wait,
-    /// Like `Resume`, but only after that, after [`Slice::sleep_for`], or when its client leaves. It may
+    /// Like `Insist`, even if its connection has closed.
+    Finish,
+    /// Like `Resume`, but only after the waker has been woken, after [`Slice::sleep_for`], or when its client leaves. It may
     /// take for ever, so meanwhile it is outside its connection's bounds.
     Sleep,
 }
@@ -120,7 +145,18 @@ impl<S: Service> Intake<'_, S> {
     /// Makes the frame a task, which holds `more_bytes` besides.
     pub fn queue(&mut self, account: Arc<S::Account>, work: S::Work, more_bytes: usize) {
         let claim = Claim::for_frame(self.connection, self.frame_bytes + more_bytes);
-        self.tasks.push(Task { claim, account, work, next: Next::Continue, line: Line::Front });
+        let task = Task { claim, account, work, next: Next::Continue, line: Line::Front };
+        self.tasks.extend(self.connection.line_up(task));
+    }
+
+    /// Reads no more, and closes the connection when all that is queued has been answered.
+    pub fn end(&self) {
+        self.connection.drain(None);
+    }
+
+    /// The address of the client, and the one that it has connected to.
+    pub fn addresses(&self) -> Option<[SocketAddr; 2]> {
+        self.connection.socket.addresses()
     }
 
     /// Makes the connection this account's, until [`Account::end_connection`], and hands it over to that one's home worker.
@@ -150,11 +186,14 @@ pub struct Slice<'a, S: Service> {
 }
 
 impl<S: Service> Slice<'_, S> {
-    /// Holds the replies from offset `start` on back, until `epoch` is released.
+    /// Holds the replies from offset `start` on back, until `epoch` is released. On a stream, all the
+    /// slice's replies wait.
     pub fn hold(&mut self, start: usize, epoch: u64) {
-        self.withheld.bytes.extend_from_slice(&self.replies[start..]);
         self.withheld.epoch = self.withheld.epoch.max(epoch);
-        self.replies.truncate(start);
+        if self.claim.connection.wire == Wire::Frames {
+            self.withheld.bytes.extend_from_slice(&self.replies[start..]);
+            self.replies.truncate(start);
+        }
     }
 
     /// Whether the task should return now to have its replies sent.

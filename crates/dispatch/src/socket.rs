@@ -1,7 +1,7 @@
 //! A connection's socket, with or without TLS. It never blocks.
 
 use std::io::{self, ErrorKind, Read, Write};
-use std::net::TcpStream;
+use std::net::{SocketAddr, TcpStream};
 use std::os::fd::{AsRawFd, RawFd};
 use std::sync::Arc;
 
@@ -29,6 +29,11 @@ impl Socket {
 
     pub fn descriptor(&self) -> RawFd {
         self.tcp.as_raw_fd()
+    }
+
+    /// The peer's, and its own.
+    pub fn addresses(&self) -> Option<[SocketAddr; 2]> {
+        Some([self.tcp.peer_addr().ok()?, self.tcp.local_addr().ok()?])
     }
 
     /// Whether a read that does not fill its buffer has taken all that had come.

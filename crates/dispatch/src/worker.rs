@@ -14,10 +14,10 @@ use crate::fair_queue::Line;
 use crate::held::Held;
 use crate::pool::Crew;
 use crate::reader::Reader;
-use crate::replies::Replies;
+use crate::replies::{KEPT_BYTES, Replies};
 use crate::sleepers::Sleepers;
 use crate::station::{Charge, LETTERS, Letter, Station, Unpark};
-use crate::{Lookout, Next, Service, Slice, Task};
+use crate::{Lookout, Next, Service, Slice, Task, Wire};
 
 pub const LISTENER: Token = Token(usize::MAX - 1);
 
@@ -56,6 +56,8 @@ pub struct Worker<S: Service> {
     waiting: HashMap<u64, Task<S>>,
     sleepers: Sleepers<S>,
     replies: Replies<S>,
+    /// Those of a stream's slice, which must reach their connection before its next slice runs.
+    stream_replies: Vec<u8>,
     /// Tasks whose account has no room for more, and when they and the connections like them are next tried.
     deferred: Vec<Task<S>>,
     retry_at: Option<Instant>,
@@ -82,6 +84,7 @@ impl<S: Service> Worker<S> {
             waiting: HashMap::new(),
             sleepers: Sleepers::new(),
             replies: Replies::new(),
+            stream_replies: Vec::new(),
             deferred: Vec::new(),
             retry_at: None,
             stop_at: None,
@@ -255,7 +258,10 @@ impl<S: Service> Worker<S> {
             return false;
         }
 
-        let buffer = self.replies.buffer_for(&task.claim);
+        let buffer = match connection.wire {
+            Wire::Frames => self.replies.buffer_for(&task.claim),
+            Wire::Stream => &mut self.stream_replies,
+        };
         let start = buffer.len();
         let mut slice = Slice {
             replies: buffer,
@@ -269,13 +275,19 @@ impl<S: Service> Worker<S> {
         };
         let outcome = self.crew.service.run(&mut self.local, &mut task.work, &mut slice);
         let alarm = slice.sleep_for.and_then(|time| Instant::now().checked_add(time));
-        self.held.end_slice(&task.claim, buffer, start);
         let slices = &self.crew.counters[self.number].slices;
         slices.store(slices.load(Relaxed) + 1, Relaxed);
         let next = outcome.unwrap_or_else(|error| {
             connection.drain(Some(&error));
             Next::Done
         });
+        if connection.wire == Wire::Frames {
+            self.held.end_slice(&task.claim, buffer, start);
+        } else {
+            let epoch = self.held.end_stream_slice(&task.claim);
+            self.runnable.extend(connection.send_in_order(buffer, epoch, next == Next::Done));
+            buffer.shrink_to(KEPT_BYTES);
+        }
         task.line = match (std::mem::replace(&mut task.next, next), next) {
             (_, Next::Done) => {
                 self.replies.end(task.claim);

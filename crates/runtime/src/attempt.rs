@@ -8,6 +8,7 @@ use tenon_protocol::{Error, ErrorKind};
 use tenon_store::engine::{Abort, NEVER};
 
 use crate::frame::{Exit, Frame};
+use crate::joint::end_part;
 use crate::once::Earlier;
 use crate::running::{Scope, State};
 use crate::store_error;
@@ -37,8 +38,12 @@ pub fn step(
     let Scope { tenant, turn, function, .. } = *scope;
     for _ in 0..ATTEMPTS_PER_SLICE {
         let is_suspended = frame.is_suspended();
-        let State { txn, once, .. } = frame.state();
-        let ready = if is_suspended { txn.poll_fetches(waker) } else { txn.begin(tenant, waker) };
+        let State { txn, once, is_joined, .. } = frame.state();
+        let ready = if is_suspended || *is_joined {
+            txn.poll_fetches(waker)
+        } else {
+            txn.begin(tenant, waker)
+        };
         if ready.is_pending() {
             return Step::Waiting;
         }
@@ -67,6 +72,12 @@ pub fn step(
             Exit::Yielded if state.txn.poll_fetches(waker).is_pending() => return Step::Waiting,
             Exit::Yielded => return Step::Yielded,
             Exit::SetAside => return Step::SetAside,
+            exit if state.is_joined => {
+                if !matches!(exit, Exit::Returned) {
+                    out.truncate(start);
+                }
+                return end_part(exit);
+            }
             Exit::Returned => state.txn.commit(tenant, turn).map(|_| Step::Ended(Ok(()))),
             Exit::Failed(error) => state.txn.abort(tenant, turn).map(|()| Step::Ended(Err(error))),
             Exit::Waits(until_ms) => fall_asleep(state, scope, until_ms),
@@ -74,8 +85,7 @@ pub fn step(
         if !state.lines.is_empty() {
             let lines = mem::take(&mut state.lines);
             if !matches!(ended, Err(Abort::Retry)) {
-                let rate = function.limits.log_bytes_per_sec;
-                function.log.append(function.name(), tenant.now_ms(), lines, rate);
+                function.append_to_log(tenant, lines);
             }
         }
         if !matches!(ended, Ok(Step::Ended(Ok(())))) {

@@ -16,7 +16,7 @@ use crate::once::Once;
 use crate::running::Scope;
 use crate::stats::Stopwatch;
 use crate::thread::Thread;
-use crate::{Function, Pace};
+use crate::{Function, Joint, Pace};
 
 /// What a caller has sent.
 #[derive(Clone, Copy, Default)]
@@ -25,6 +25,8 @@ pub struct Invocation<'a> {
     pub args: List<'a>,
     /// The first of them as a key of the tenant's, if that has been prefetched.
     pub routing_key: Option<&'a Key<'a>>,
+    /// Whether a write fails it.
+    pub is_read_only: bool,
     /// All else.
     pub manner: Manner<'a>,
 }
@@ -104,6 +106,18 @@ pub enum Progress {
     Asleep(Call),
 }
 
+impl Progress {
+    fn call(&mut self) -> Option<&mut Call> {
+        match self {
+            Self::Ended(_) => None,
+            Self::Yielded(call)
+            | Self::SetAside(call)
+            | Self::Waiting(call)
+            | Self::Asleep(call) => Some(call),
+        }
+    }
+}
+
 impl Runner {
     /// Fails only if the system has no stack or timer to spare.
     pub fn new(pace: Pace) -> Result<Self, Error> {
@@ -134,12 +148,13 @@ impl Runner {
     pub fn start(
         &mut self,
         (function, tenant): (&Arc<Function>, &Tenant),
-        Invocation { args, routing_key, manner }: Invocation,
+        Invocation { args, routing_key, manner, is_read_only }: Invocation,
         (turn, waker): (&Turn, &Waker),
         out: &mut Vec<u8>,
     ) -> Progress {
         let stopwatch = function.stats.begin_call();
         self.frame.set_args(args.as_bytes(), manner.is_typed);
+        self.frame.state().is_read_only = is_read_only;
         let scope = Scope { tenant, turn, function, is_wanted: &self.is_wanted, routing_key };
         let once =
             manner.once.map(|key| Once::new(function, key, args.as_bytes(), manner.is_typed));
@@ -189,6 +204,43 @@ impl Runner {
         let step = step(frame, &mut self.thread, &scope, waker, out);
         function.stats.end_slice(stopwatch);
         self.progress(call, step, waker)
+    }
+
+    /// As [`start`](Self::start), but the call commits nothing, and its outcome counts only if `joint` does.
+    pub fn start_in(
+        &mut self,
+        joint: &mut Joint,
+        (function, tenant): (&Arc<Function>, &Tenant),
+        invocation: Invocation,
+        context: (&Turn, &Waker),
+        out: &mut Vec<u8>,
+    ) -> Progress {
+        joint.lend(self.frame.state());
+        let mut progress = self.start((function, tenant), invocation, context, out);
+        match progress.call() {
+            Some(call) => joint.take_back(call.frame.state(), None),
+            None => joint.take_back(self.frame.state(), Some(function)),
+        }
+        progress
+    }
+
+    /// As [`resume`](Self::resume), for such a call.
+    pub fn resume_in(
+        &mut self,
+        joint: &mut Joint,
+        mut call: Call,
+        context: (&Turn, &Waker),
+        out: &mut Vec<u8>,
+    ) -> Progress {
+        joint.lend(call.frame.state());
+        let (function, mut progress) = (call.function.clone(), self.resume(call, context, out));
+        match progress.call() {
+            Some(call) => joint.take_back(call.frame.state(), None),
+            None => {
+                joint.take_back(self.spare.as_mut().expect("its frame").state(), Some(&function))
+            }
+        }
+        progress
     }
 
     #[inline(never)]

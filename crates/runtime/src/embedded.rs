@@ -46,7 +46,12 @@ impl Extensions {
         };
         args.encode(&mut encoded);
         let manner = Manner { is_typed: T::IS_TYPED, once };
-        let invocation = Invocation { args: List::checked(&encoded), routing_key: None, manner };
+        let invocation = Invocation {
+            args: List::checked(&encoded),
+            routing_key: None,
+            is_read_only: false,
+            manner,
+        };
         let mut step = |suspended: Option<Call>, turn: &Turn, waker: &Waker| {
             Poll::Ready(match suspended {
                 Some(call) => runner.resume(call, (turn, waker), &mut out),

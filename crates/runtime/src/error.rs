@@ -14,6 +14,7 @@ pub fn store_error(error: tenon_store::Error) -> Error {
         | Store::ValueTooLong(_)
         | Store::Full
         | Store::DiskFull
+        | Store::TooManyFloors
         | Store::OverQuota(_) => ErrorKind::Limit,
         Store::VersionMismatch(_) => ErrorKind::Conflict,
         Store::NotANumber | Store::Overflow | Store::Nested | Store::NoFolder => ErrorKind::Invalid,

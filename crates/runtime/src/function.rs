@@ -8,12 +8,12 @@ use std::time::Instant;
 use hashbrown::HashMap;
 use tenon_protocol::{Error, ErrorKind};
 use tenon_sdk::abi;
-use tenon_store::Table;
 use tenon_store::engine::{Burst, Turn};
+use tenon_store::{Table, Tenant};
 
 use crate::extensions::{Extension, Inner};
 use crate::library::Library;
-use crate::log::Log;
+use crate::log::{Lines, Log};
 use crate::stats::Stats;
 use crate::{Extensions, Kills, Limits, quoted};
 
@@ -67,6 +67,10 @@ impl Function {
         let name = self.full_name.as_bytes();
         let owner = self.owner.upgrade().ok_or_else(|| Functions::default().not_found(name))?;
         Extensions(owner).poll_find(name, turn, waker).map_ok(Arc::clone)
+    }
+
+    pub(crate) fn append_to_log(&self, tenant: &Tenant, lines: Lines) {
+        self.log.append(self.name(), tenant.now_ms(), lines, self.limits.log_bytes_per_sec);
     }
 
     pub(crate) fn name(&self) -> &str {

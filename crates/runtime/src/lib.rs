@@ -28,6 +28,7 @@ mod extensions;
 mod frame;
 mod function;
 mod host;
+mod joint;
 mod kills;
 mod library;
 mod loading;
@@ -49,6 +50,7 @@ pub use call::{Call, Invocation, Progress, Runner};
 pub use error::{check_name, quoted, store_error};
 pub use extensions::Extensions;
 pub use function::Function;
+pub use joint::Joint;
 pub use kills::Kills;
 pub use once::REPLIES;
 #[doc(hidden)]

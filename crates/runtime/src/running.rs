@@ -31,6 +31,9 @@ pub struct State {
     pub arena: Arena,
     pub meter: Meter,
     pub args: Vec<u8>,
+    /// Whether `txn` is a [`Joint`](crate::Joint)'s.
+    pub is_joined: bool,
+    pub is_read_only: bool,
 
     /// Why the attempt is being abandoned.
     pub stop: Option<Error>,
@@ -88,6 +91,12 @@ impl<'a> Running<'a> {
         key: &[u8],
         put: Option<(&[u8], u64)>,
     ) -> Result<(), Error> {
+        if self.state.is_read_only {
+            return Err(Error::new(
+                ErrorKind::Invalid,
+                "the function writes, and was called as read-only",
+            ));
+        }
         self.spare_bytes()?;
         self.scope.function.note_write();
         let change = self.key(table, key, &mut None).copied().and_then(|key| match put {

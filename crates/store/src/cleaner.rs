@@ -209,7 +209,7 @@ impl Core {
             if !held.is_locked() && record.version().epoch() < horizon {
                 space.note_purged(&record);
                 latched.remove(slot);
-                space.account(&self.heap, Some(entry), None);
+                space.account(&self.heap, record.table(), Some(entry), None);
                 return Ok(false);
             }
             draft.value = None;
@@ -240,8 +240,9 @@ impl Core {
             }
             backoff.wait();
         };
-        self.heap.own_record(copy).stamp(version);
+        let record = self.heap.own_record(copy);
+        record.stamp(version);
         latched.replace(slot, copy);
-        space.account(&self.heap, Some(held), Some(copy));
+        space.account(&self.heap, record.table(), Some(held), Some(copy));
     }
 }

@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::io;
 use std::sync::Arc;
 
+use crate::log::floors::MOST_FLOORS;
 use crate::{MAX_KEY_BYTES, MAX_VALUE_BYTES, Quota, Version};
 
 /// The result of a store operation.
@@ -37,6 +38,11 @@ pub enum Error {
     /// An increment would leave the range of `i64`.
     #[error("the sum does not fit a 64-bit integer")]
     Overflow,
+    /// The tenant has cleared as many tables one by one as a store keeps track of.
+    #[error(
+        "the tenant has cleared {MOST_FLOORS} tables one by one; clear them all at once, or delete these records"
+    )]
+    TooManyFloors,
     /// The tenant has been removed.
     #[error("the tenant has been deleted")]
     TenantRemoved,

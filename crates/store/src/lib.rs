@@ -22,8 +22,10 @@
 //! Start at [`Store`] and [`Tenant`]. [`engine`] is the layer below, which never waits.
 
 mod backup;
+mod census;
 mod check;
 mod cleaner;
+mod clearing;
 mod clock;
 mod commons;
 mod disk;
@@ -80,6 +82,7 @@ pub use tier::Tier;
 /// [`Tenant::read`] and [`Tenant::write`] are lone operations, and a [`Txn`](engine::Txn) is a
 /// transaction that may span turns and threads.
 pub mod engine {
+    pub use crate::clearing::Clearing;
     pub use crate::commons::{Commons, Share};
     pub use crate::disk::{Completion, Disk};
     pub use crate::embedded::{block_on, block_on_for, park_on};
@@ -93,6 +96,6 @@ pub mod engine {
     pub use crate::store::{Step, format};
     pub use crate::tenant::PREFETCH_KEYS;
     pub use crate::turn::{Session, Turn, with_turn};
-    pub use crate::txn::{Change, Miss, Seen, Txn};
+    pub use crate::txn::{Change, Miss, Seen, Txn, Walk};
     pub use crate::watch::Watch;
 }

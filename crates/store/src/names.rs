@@ -1,5 +1,6 @@
 //! The small values that address and describe a record.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 /// The longest key: 64 KiB.
@@ -18,6 +19,8 @@ pub struct Table(u32);
 impl Table {
     /// Table 0.
     pub const DEFAULT: Self = Self(0);
+
+    pub(crate) const ALL: RangeInclusive<Self> = Self(0)..=Self(u32::MAX);
 
     /// The table with this number.
     pub const fn new(number: u32) -> Self {

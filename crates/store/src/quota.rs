@@ -13,7 +13,7 @@ use crate::{Error, Result, Tenant, Usage};
 const RECORD_OVERHEAD_BYTES: u64 = 28;
 
 /// The memory of a record that is on disk only: its place in the index, and its summary.
-const COLD_RECORD_BYTES: u64 = 52;
+const COLD_RECORD_BYTES: u64 = 56;
 
 /// The part of what the others leave free that a tenant may have under [`Quota::Fair`].
 const FAIR_PERCENT: u64 = 90;
@@ -67,7 +67,7 @@ impl Capacity {
 #[derive(Clone, Copy, Default)]
 pub struct Growth {
     bytes: i64,
-    records: i64,
+    pub records: i64,
 }
 
 impl Growth {
@@ -104,7 +104,7 @@ pub struct Stock {
     /// What is kept for it in another tenant's space, and counts there toward the totals.
     outside_bytes: AtomicU64,
     quota: AtomicU64,
-    /// Whether it has grown close to its limit since this was last asked.
+    /// Whether it has grown close to its limit, or been counted, since this was last asked.
     is_tight: AtomicU32,
     byte_share: Share,
     record_share: Share,
@@ -150,6 +150,11 @@ impl Stock {
         if is_limited { self.check().inspect_err(|_| self.grow(-growth)) } else { Ok(()) }
     }
 
+    /// Has a reaper look for its expired records.
+    pub fn note_tight(&self) {
+        self.is_tight.store(1, Relaxed);
+    }
+
     pub fn take_is_tight(&self) -> bool {
         let is_tight = self.is_tight.load(Relaxed) == 1;
         if is_tight {
@@ -162,7 +167,7 @@ impl Stock {
         let usage = self.usage();
         let Some(limit_bytes) = self.limit_bytes(usage) else { return Ok(()) };
         if usage.stored_bytes > limit_bytes / 100 * TIGHT_PERCENT {
-            self.is_tight.store(1, Relaxed);
+            self.note_tight();
         }
         match self.quota.load(Relaxed) {
             _ if usage.stored_bytes <= limit_bytes => Ok(()),

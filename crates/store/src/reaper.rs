@@ -1,5 +1,5 @@
-//! Deletes the expired records of tenants that are close to their quota. The cleaner goes by the
-//! garbage of whole segments, and may never reach those of a small tenant.
+//! Deletes the expired records of tenants that are close to their quota, or count their records. The
+//! cleaner goes by the garbage of whole segments, and may never reach those of a small tenant.
 
 use std::collections::VecDeque;
 

@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use crate::heap::{Entry, Loaded, Segment};
+use crate::heap::{ColdRecord, Entry, Loaded, Segment};
 use crate::log::directory::{self, Listing};
 use crate::log::manifest::{Kept, Number, Sum};
 use crate::log::sanity::is_sane_directory;
@@ -88,6 +88,7 @@ impl Core {
         let mut start = 0;
         for run in listings.chunk_by(|a, b| a.tenant == b.tenant) {
             let space = self.space(run[0].tenant);
+            let floors = space.as_ref().map(|space| space.floors.lock());
             for group in run.chunks(PREFETCH_KEYS) {
                 if let Some(space) = &space {
                     prefetch(space, group, turn);
@@ -95,7 +96,10 @@ impl Core {
                 for (at, listing) in (start..).zip(group) {
                     let offset = listing.record.offset as usize;
                     let entry = segment.entry(offset, end_of(at) - offset, listing.is_tombstone);
-                    match space.as_ref().filter(|_| listing.record.version != Version::ABSENT) {
+                    let ColdRecord { table, version, .. } = listing.record;
+                    let counts = version != Version::ABSENT
+                        && floors.as_ref().is_some_and(|floors| !floors.hide(table, version));
+                    match space.as_ref().filter(|_| counts) {
                         Some(space) => self.offer(space, listing, entry, turn)?,
                         None => self.heap.discard(entry),
                     }
@@ -116,7 +120,7 @@ impl Core {
                 (record.fingerprint == new.fingerprint).then_some((slot, old, record.version))
             });
             match old {
-                Some((.., version)) if version >= new.version => {
+                Some((.., version)) if version >= { new.version } => {
                     self.heap.discard(entry);
                     return Ok(());
                 }
@@ -127,7 +131,7 @@ impl Core {
                 }
                 None => latched.insert(hash, entry),
             }
-            space.account(&self.heap, old.map(|(_, old, _)| old), Some(entry));
+            space.account(&self.heap, new.table, old.map(|(_, old, _)| old), Some(entry));
             return Ok(());
         }
     }

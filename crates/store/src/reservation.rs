@@ -34,6 +34,7 @@ struct State {
 struct Holder {
     ticket: u64,
     hashes: HashSet<u32>,
+    has_all: bool,
     now_ms: u64,
 }
 
@@ -42,7 +43,7 @@ impl Reservations {
     /// takes that latch between reserving and reading, so one of the two sees the other.
     #[inline]
     pub fn is_reserved(&self, hash: u32) -> bool {
-        self.with_holder(|holder| holder.hashes.contains(&hash)).unwrap_or(false)
+        self.with_holder(|holder| holder.has_all || holder.hashes.contains(&hash)).unwrap_or(false)
     }
 
     /// The tenant's time, given the store's time that was read just before.
@@ -101,7 +102,12 @@ impl Ticket {
             // The flag comes first: whoever misses it has read an earlier time than this.
             reservations.is_held.store(1, SeqCst);
             let now_ms = clock.now_ms();
-            state.holder = Some(Holder { ticket: self.number, hashes: HashSet::new(), now_ms });
+            state.holder = Some(Holder {
+                ticket: self.number,
+                hashes: HashSet::new(),
+                has_all: false,
+                now_ms,
+            });
             return Admission::Reserving;
         }
         let holder = state.holder.as_ref().map(|holder| holder.ticket);
@@ -114,11 +120,13 @@ impl Ticket {
         Admission::Waiting
     }
 
-    /// Closes the keys with this hash to other writers. Only for the holder.
-    pub fn reserve(&self, hash: u32) {
+    /// Closes the keys with this hash, or with none all keys, to other writers. Only for the holder.
+    pub fn reserve(&self, hash: Option<u32>) {
         let mut state = self.space.reservations.state.lock();
         let holder = state.holder.as_mut().filter(|holder| holder.ticket == self.number);
-        holder.expect("only the holder reserves").hashes.insert(hash);
+        let holder = holder.expect("only the holder reserves");
+        holder.hashes.extend(hash);
+        holder.has_all |= hash.is_none();
     }
 }
 

@@ -3,13 +3,17 @@
 //! A key's hash never changes, so a cursor is a hash, and a key that is present throughout a scan
 //! is met exactly once however the index grows.
 
+use std::ops::RangeInclusive;
+
+use crate::heap::{Entry, Stored};
 use crate::index::{self, Latched};
 use crate::memory::Burst;
+use crate::quota::Growth;
 use crate::sync::Backoff;
 use crate::tenant::PREFETCH_KEYS;
 use crate::turn::Turn;
 use crate::txn::Txn;
-use crate::{Cursor, Error, ReadBuf, Table, Tenant, Version};
+use crate::{Cursor, Error, ReadBuf, Table, Tenant};
 
 /// A page ends at about this size, and with this many cold records.
 const PAGE_BYTES: u64 = 1 << 20;
@@ -49,16 +53,10 @@ impl Txn {
         entries.sort_unstable_by_key(|(hash, _)| *hash);
         let (heap, mut page) =
             (&tenant.core.heap, Scanned { next: end.map(Cursor), ..Scanned::default() });
-        let (mut bytes, mut cold, mut last_hash, mut seen) = (0, 0, None, Version::ABSENT);
+        let (mut bytes, mut cold, mut last_hash, mut seen) =
+            (0, 0, None, tenant.space.cleared_version());
         for (at, &(hash, entry)) in entries.iter().enumerate() {
-            if at % PREFETCH_KEYS == 0 {
-                let (mut burst, ahead) =
-                    (Burst::default(), entries[at..].iter().take(PREFETCH_KEYS));
-                ahead
-                    .filter_map(|(_, it)| heap.place(*it))
-                    .for_each(|place| place.prefetch(&mut burst));
-                burst.issue();
-            }
+            tenant.prefetch_ahead(&entries, at, |(_, entry)| *entry);
             let is_full = page.records.len() >= limit
                 || bytes + entry.live_bytes() > PAGE_BYTES
                 || cold >= PAGE_COLD_RECORDS;
@@ -66,21 +64,20 @@ impl Txn {
                 page.next = Some(Cursor(hash));
                 break;
             }
-            seen = seen.max(heap.look(entry).version());
-            let record = match heap.place(entry) {
-                _ if entry.live_bytes() == 0 => continue,
-                Some(place) if table.is_some_and(|table| table != place.record().table()) => {
+            let stored = heap.look(entry);
+            seen = seen.max(stored.version());
+            let record = match stored {
+                _ if entry.live_bytes() == 0 || table.is_some_and(|it| it != stored.table()) => {
                     continue;
                 }
-                Some(place) => Some(Ok(heap.read_buf(place.record(), turn))),
-                None => {
+                Stored::Warm(record) => Some(Ok(heap.read_buf(record, turn))),
+                Stored::Cold(_) => {
                     cold += 1;
                     self.fetch_for_scan(tenant, entry).map(|loaded| loaded.map(ReadBuf::fetched))
                 }
             };
             (bytes, last_hash) = (bytes + entry.live_bytes(), Some(hash));
             match record {
-                Some(Ok(record)) if table.is_some_and(|table| table != record.table()) => {}
                 Some(Ok(record)) => match record.expires_at().filter(|at_ms| *at_ms <= now_ms) {
                     Some(at_ms) => {
                         tenant.core.see_time(at_ms, turn);
@@ -98,19 +95,53 @@ impl Txn {
 }
 
 impl Tenant {
-    /// Removes entries from `from` on, within one page, and returns where to go on.
-    pub(crate) fn empty_page(&self, from: u32, turn: &Turn) -> Option<u32> {
-        let (mut latched, end) = self.latch_settled(from, turn);
-        for (slot, _, entry) in latched.entries().filter(|(.., entry)| !entry.is_locked()) {
-            latched.remove(slot);
-            self.space.account(&self.core.heap, Some(entry), None);
+    /// Removes the entries of `tables` from `from` on, within one page, and returns where to go on.
+    /// The census is left as it is.
+    pub(crate) fn empty_page(
+        &self,
+        from: u32,
+        tables: &RangeInclusive<Table>,
+        turn: &Turn,
+    ) -> Option<u32> {
+        let (heap, (mut latched, end)) = (&self.core.heap, self.latch_settled(from, turn));
+        let mut entries: Vec<_> = latched.entries().filter(|(.., it)| !it.is_locked()).collect();
+        if *tables != Table::ALL {
+            let all = std::mem::take(&mut entries);
+            for (at, item @ (.., entry)) in all.iter().enumerate() {
+                self.prefetch_ahead(&all, at, |(.., entry)| *entry);
+                entries.extend(tables.contains(&heap.look(*entry).table()).then_some(*item));
+            }
         }
+        let mut growth = Growth::default();
+        for (slot, _, entry) in &entries {
+            latched.remove(*slot);
+            heap.discard(*entry);
+            growth = growth + Growth::between(Some(*entry), None);
+        }
+        self.space.stock().grow(growth);
+        drop(latched);
+        let live = entries.iter().filter(|(.., entry)| entry.live_bytes() != 0);
+        live.for_each(|(_, hash, _)| self.space.watches.note_write(*hash));
         end
+    }
+
+    /// Prefetches the records of a group of `items`, if one starts `at`.
+    fn prefetch_ahead<'t, T>(&'t self, items: &[T], at: usize, entry: impl Fn(&T) -> Entry<'t>) {
+        if at.is_multiple_of(PREFETCH_KEYS) {
+            let (mut burst, ahead) = (Burst::default(), items[at..].iter().take(PREFETCH_KEYS));
+            let places = ahead.filter_map(|item| self.core.heap.place(entry(item)));
+            places.for_each(|place| place.prefetch(&mut burst));
+            burst.issue();
+        }
     }
 
     /// Latches the page of `from`, and returns the end of a range of hashes from there on in which
     /// no commit is under way.
-    fn latch_settled<'t>(&'t self, from: u32, turn: &'t Turn) -> (Latched<'t>, Option<u32>) {
+    pub(crate) fn latch_settled<'t>(
+        &'t self,
+        from: u32,
+        turn: &'t Turn,
+    ) -> (Latched<'t>, Option<u32>) {
         let backoff = Backoff::default();
         loop {
             let latched = self.space.index.latch(from, turn);

@@ -76,7 +76,10 @@ impl Core {
             epoch_ms: AtomicU64::new(0),
             secret: manifest.secret,
         };
-        manifest.tenants.iter().try_for_each(|id| core.add_space(TenantId(*id)).map(drop))?;
+        for id in &manifest.tenants {
+            let floors = manifest.floors.get(id).cloned().unwrap_or_default();
+            *core.add_space(TenantId(*id))?.floors.lock() = floors;
+        }
         Ok(Arc::new(core))
     }
 

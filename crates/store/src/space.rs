@@ -8,13 +8,16 @@ use rapidhash::v3::{RapidSecrets, rapidhash_v3_inline};
 
 use siphasher::sip::SipHasher13;
 
+use crate::census::Census;
+use crate::error::Abort;
 use crate::heap::{Entry, Heap, Place, Record, Stored};
 use crate::index::{self, Arena, Hint, Index, Page, Slot};
+use crate::log::floors::Floors;
 use crate::memory::Burst;
 use crate::names::NEVER;
 use crate::quota::{Growth, Stock};
 use crate::reservation::Reservations;
-use crate::sync::{AtomicU32, AtomicU64, SeqCst};
+use crate::sync::{AtomicU32, AtomicU64, Mutex, MutexGuard, SeqCst};
 use crate::watch::Watches;
 use crate::{Error, Result, Table, TenantId, Version};
 
@@ -74,20 +77,29 @@ pub struct Found<'t> {
     pub stored: Stored<'t>,
 }
 
+const REMOVED: u32 = 1;
+const CLEARING: u32 = 2;
+
 pub struct Space {
     pub id: TenantId,
     pub index: Index,
     pub reservations: Reservations,
     pub watches: Watches,
+    pub floors: Mutex<Floors>,
     secrets: RapidSecrets,
     fingerprinter: SipHasher13,
-    is_removed: AtomicU32,
+    /// [`REMOVED`] and [`CLEARING`].
+    marks: AtomicU32,
+    /// What the absence of a key may rest on, since tables were last cleared.
+    cleared_version: AtomicU64,
     written: CachePadded<Written>,
 }
 
 /// The fields that change with writes, kept off the lines that every read loads.
 struct Written {
     stock: Stock,
+    /// Take it last: after a page's latch, if both are needed.
+    census: Mutex<Census>,
     /// No record expires before this, but for those that a reaper is on its way to.
     first_expiry_ms: AtomicU64,
     /// The highest version and the latest expiry time among the records whose entries the cleaner
@@ -107,9 +119,12 @@ impl Space {
             watches: Watches::default(),
             secrets: RapidSecrets::seed(fingerprinter.finish()),
             fingerprinter,
-            is_removed: AtomicU32::new(0),
+            floors: Mutex::default(),
+            marks: AtomicU32::new(0),
+            cleared_version: AtomicU64::new(0),
             written: CachePadded::new(Written {
                 stock,
+                census: Mutex::default(),
                 first_expiry_ms: AtomicU64::new(0),
                 purged_version: AtomicU64::new(0),
                 purged_expiry_ms: AtomicU64::new(0),
@@ -128,7 +143,7 @@ impl Space {
     pub fn prefetch(&self, burst: &mut Burst) {
         burst.add(&self.secrets, size_of::<RapidSecrets>());
         burst.add(&self.index, size_of::<Index>());
-        burst.add_line(&self.is_removed);
+        burst.add_line(&self.marks);
     }
 
     /// What stands for a key, beside its hash, while its record is cold.
@@ -157,9 +172,18 @@ impl Space {
 
     /// Accounts for an entry that takes the place of another.
     #[inline]
-    pub fn account(&self, heap: &Heap, old: Option<Entry>, new: Option<Entry>) {
+    pub fn account(&self, heap: &Heap, table: Table, old: Option<Entry>, new: Option<Entry>) {
         old.into_iter().for_each(|old| heap.discard(old));
-        self.stock().grow(Growth::between(old, new));
+        let growth = Growth::between(old, new);
+        self.stock().grow(growth);
+        if growth.records != 0 {
+            self.census().add(table, growth.records);
+        }
+    }
+
+    #[inline]
+    pub fn census(&self) -> MutexGuard<'_, Census> {
+        self.written.census.lock()
     }
 
     #[inline]
@@ -203,12 +227,38 @@ impl Space {
     }
 
     pub fn mark_removed(&self) {
-        self.is_removed.store(1, SeqCst);
+        self.marks.fetch_or(REMOVED, SeqCst);
     }
 
     /// Ask after looking at the index: the mark is set before any entry goes.
     #[inline]
     pub fn check_not_removed(&self) -> Result<()> {
-        if self.is_removed.load(SeqCst) == 0 { Ok(()) } else { Err(Error::TenantRemoved) }
+        if self.marks.load(SeqCst) & REMOVED == 0 { Ok(()) } else { Err(Error::TenantRemoved) }
+    }
+
+    /// The same, and if it is being cleared, what was not found may not be shown yet.
+    #[inline]
+    pub fn check_whole(&self) -> Result<(), Abort> {
+        match self.marks.load(SeqCst) {
+            0 => Ok(()),
+            CLEARING => Err(Abort::Retry),
+            _ => Err(Error::TenantRemoved.into()),
+        }
+    }
+
+    /// `version` is above that of every record, and no earlier than the floor's place in the journal.
+    pub fn begin_clearing(&self, version: Version) {
+        self.written.purged_version.fetch_max(version.0, SeqCst);
+        self.cleared_version.store(version.0, SeqCst);
+        self.marks.fetch_or(CLEARING, SeqCst);
+    }
+
+    pub fn end_clearing(&self) {
+        self.marks.fetch_sub(CLEARING, SeqCst);
+    }
+
+    #[inline]
+    pub fn cleared_version(&self) -> Version {
+        Version(self.cleared_version.load(SeqCst))
     }
 }

@@ -15,7 +15,7 @@ use crate::shared::Core;
 use crate::space::Space;
 use crate::turn::{Turn, with_turn};
 use crate::upkeep::{Opened, Upkeep};
-use crate::{Error, Options, Result, Tenant, TenantId};
+use crate::{Error, Options, Result, Table, Tenant, TenantId};
 
 /// A store. Clones share it, and any thread may use one. It closes when the last handle goes.
 ///
@@ -121,7 +121,7 @@ impl Store {
         tenant.end_watches();
         let mut next = Some(0);
         while let Some(hash) = next {
-            next = with_turn(|turn| tenant.empty_page(hash, turn));
+            next = with_turn(|turn| tenant.empty_page(hash, &Table::ALL, turn));
         }
         // Only now may the cleaner take its records for dead: their segments' counts are right.
         if self.core.spaces.remove(&id).is_some() {

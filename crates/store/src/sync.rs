@@ -53,6 +53,12 @@ macro_rules! atomics {
             }
 
             #[inline]
+            pub fn fetch_or(&self, bits: $word, order: Ordering) -> $word {
+                switch_point();
+                self.0.fetch_or(bits, order)
+            }
+
+            #[inline]
             pub fn fetch_max(&self, word: $word, order: Ordering) -> $word {
                 switch_point();
                 self.0.fetch_max(word, order)

@@ -132,7 +132,8 @@ impl Tenant {
                 Stored::Cold(_) => return Err(Abort::Retry),
             }
         }
-        Ok(self.space.check_not_removed().map(|()| None)?)
+        turn.see(self.space.cleared_version());
+        self.space.check_whole().map(|()| None)
     }
 
     /// Whether a record that was found expired is still the newest. A writer may have renewed it

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use crate::Tenant;
 use crate::names::NEVER;
-use crate::space::Space;
+use crate::space::{Key, Space};
 use crate::sync::{AtomicU32, Mutex, SeqCst};
 
 /// What one key of a watch takes.
@@ -93,6 +93,11 @@ impl Watch {
         Poll::Pending
     }
 
+    /// Whether a key has been written.
+    pub fn has_seen_write(&self) -> bool {
+        self.bell.0.lock().0
+    }
+
     /// How far the tenant's clock is from the time, if there is one.
     pub fn time_left(&self, tenant: &Tenant) -> Option<Duration> {
         (self.until_ms != NEVER)
@@ -119,6 +124,11 @@ impl Drop for Watch {
 }
 
 impl Tenant {
+    /// The [`engine`](crate::engine)'s watch on one key, from now on.
+    pub fn watch(&self, key: &Key) -> Watch {
+        Watch::begin(self, vec![key.hash], NEVER)
+    }
+
     /// Wakes every [`Watch`] on the tenant's keys.
     #[doc(hidden)]
     pub fn end_watches(&self) {

@@ -8,6 +8,9 @@ mod transaction;
 mod wait;
 mod write_buf;
 
+use std::ops::RangeInclusive;
+use std::task::Waker;
+
 #[cfg(feature = "tokio")]
 pub use asynchronous::Asynchronous;
 pub use batch::Batch;
@@ -16,6 +19,7 @@ pub use transaction::Transaction;
 pub use wait::{block_on, block_on_for, park_on};
 pub use write_buf::WriteBuf;
 
+use crate::clearing::Clearing;
 use crate::error::Abort;
 use crate::turn::{Turn, with_turn};
 use crate::txn::Change;
@@ -110,6 +114,21 @@ impl Tenant {
     /// Sets or clears a record's expiry, and returns whether there was a record.
     pub fn expire(&self, table: Table, key: impl AsRef<[u8]>, expiry: Expiry) -> Result<bool> {
         self.transaction(|tx| tx.expire(table, &key, expiry))
+    }
+
+    /// Removes all the records of some tables, and reads none of them. The tenant's other writers
+    /// wait meanwhile, for a time that goes by all its records.
+    pub fn clear(&self, tables: RangeInclusive<Table>) -> Result<()> {
+        let (mut clearing, mut seen_epoch) = (Clearing::new(self, tables), 0);
+        let mut step = |waker: &Waker| {
+            with_turn(|turn| {
+                let has_more = clearing.step(turn, waker);
+                seen_epoch = seen_epoch.max(turn.take_seen_epoch());
+                has_more
+            })
+        };
+        while block_on(&mut step)?? {}
+        self.wait_for_release(seen_epoch)
     }
 
     #[inline]

@@ -3,14 +3,16 @@
 use std::sync::Arc;
 
 use super::{Entry, Record};
-use crate::Version;
 use crate::log::Home;
 use crate::log::manifest::Sum;
+use crate::{Table, Version};
 
 /// Enough to overwrite, validate and fetch a record without reading it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(C, packed(4))]
 pub struct ColdRecord {
     pub offset: u32,
+    pub table: Table,
     pub crc: u32,
     /// A second, secret hash of its table and key. With the index's 32 bits it stands for them.
     pub fingerprint: u64,
@@ -61,6 +63,14 @@ impl Stored<'_> {
         match self {
             Self::Warm(record) => record.version(),
             Self::Cold(record) => record.version,
+        }
+    }
+
+    #[inline]
+    pub fn table(&self) -> Table {
+        match self {
+            Self::Warm(record) => record.table(),
+            Self::Cold(record) => record.table,
         }
     }
 }

@@ -1,8 +1,8 @@
 //! A segment's directory: what recovery needs of each record, so that it need not read them.
 //!
 //! ```text
-//! 0        4      8               12       16    20            28        36
-//! | tenant | hash | offset, flag  | expiry | CRC | fingerprint | version |   for each record
+//! 0        4      8               12       16    20      24            32        40
+//! | tenant | hash | offset, flag  | expiry | CRC | table | fingerprint | version |   for each record
 //! ```
 //!
 //! The offset's low bit marks a tombstone. The expiry is in seconds, rounded up, and only guides the
@@ -13,9 +13,9 @@ use std::sync::Arc;
 use crate::heap::{ColdRecord, Records};
 use crate::names::NEVER;
 use crate::space::Space;
-use crate::{TenantId, Version};
+use crate::{Table, TenantId, Version};
 
-const LISTING_BYTES: usize = 36;
+const LISTING_BYTES: usize = 40;
 
 #[derive(Clone, Copy)]
 pub struct Listing {
@@ -52,6 +52,7 @@ pub fn list(records: Records, space_of: impl Fn(TenantId) -> Option<Arc<Space>>)
             expires_at_s: draft.expires_at_ms.div_ceil(1000).try_into().unwrap_or(u32::MAX),
             record: ColdRecord {
                 offset: offset as u32,
+                table: draft.table,
                 crc: crc32fast::hash(bytes),
                 fingerprint,
                 version,
@@ -64,8 +65,8 @@ pub fn list(records: Records, space_of: impl Fn(TenantId) -> Option<Arc<Space>>)
 pub fn encode(listings: &[Listing]) -> Vec<u8> {
     let mut bytes = Vec::with_capacity(listings.len() * LISTING_BYTES);
     for &Listing { tenant, hash, is_tombstone, expires_at_s, record } in listings {
-        let words =
-            [tenant.0, hash, record.offset | u32::from(is_tombstone), expires_at_s, record.crc];
+        let offset = record.offset | u32::from(is_tombstone);
+        let words = [tenant.0, hash, offset, expires_at_s, record.crc, record.table.number()];
         bytes.extend_from_slice(words.map(u32::to_le_bytes).as_flattened());
         bytes.extend_from_slice(
             [record.fingerprint, record.version.0].map(u64::to_le_bytes).as_flattened(),
@@ -77,10 +78,11 @@ pub fn encode(listings: &[Listing]) -> Vec<u8> {
 pub fn decode(bytes: &[u8]) -> Vec<Listing> {
     let listings = bytes.as_chunks::<LISTING_BYTES>().0.iter().map(|bytes| {
         let word = |at: usize| u32::from_le_bytes(bytes.as_chunks().0[at]);
-        let wide = |at: usize| u64::from_le_bytes(bytes[20..].as_chunks().0[at]);
+        let wide = |at: usize| u64::from_le_bytes(bytes[24..].as_chunks().0[at]);
         let record = ColdRecord {
             offset: word(2) & !1,
             crc: word(4),
+            table: Table::new(word(5)),
             fingerprint: wide(0),
             version: Version(wide(1)),
         };

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+use super::floors::{Floor, Floors};
 use crate::TenantId;
 use crate::disk::BLOCK_BYTES;
 
@@ -83,6 +84,8 @@ pub struct Manifest {
     pub segments: BTreeMap<Number, Kept>,
     /// Freed segments that the shared tier may still have.
     pub obsolete: BTreeSet<Number>,
+    /// For each tenant that has cleared tables.
+    pub floors: BTreeMap<u32, Floors>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -107,6 +110,8 @@ pub enum Event {
     Deleted(Number),
     TenantCreated(u32),
     TenantRemoved(u32),
+    /// The tenant has cleared tables.
+    Cleared(u32, Floor),
 }
 
 /// What became durable with one sync: all commits up to an epoch, whole.
@@ -163,7 +168,14 @@ impl Manifest {
                     self.tenants.insert(id);
                     self.next_tenant = self.next_tenant.max(id + 1);
                 }
-                Event::TenantRemoved(id) => _ = self.tenants.remove(&id),
+                Event::TenantRemoved(id) => {
+                    self.tenants.remove(&id);
+                    self.floors.remove(&id);
+                }
+                Event::Cleared(id, floor) if self.tenants.contains(&id) => {
+                    self.floors.entry(id).or_default().raise(floor)
+                }
+                Event::Cleared(..) => {}
             }
         }
     }

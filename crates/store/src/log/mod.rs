@@ -4,6 +4,7 @@
 //! the methods that they use waits for the disk.
 
 pub mod directory;
+pub mod floors;
 mod home;
 pub mod journal;
 pub mod manifest;

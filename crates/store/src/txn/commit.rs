@@ -90,15 +90,19 @@ impl<'t> Commit<'t> {
             }
         };
         let outcome = self.latch_unlocked(&change.key).and_then(|(mut latched, old)| {
-            self.turn.see(old.map_or(Version::ABSENT, |old| old.stored.version()));
+            self.turn.see(self.version_of(old));
             check(old)?;
-            space.stock().try_grow(Growth::between(old.map(|old| old.entry), Some(entry)))?;
+            let growth = Growth::between(old.map(|old| old.entry), Some(entry));
+            space.stock().try_grow(growth)?;
             let version = core.heap.version_after(self.version_of(old));
             core.heap.own_record(entry).stamp(version);
+            // Held meanwhile, so that the count and the record show at one instant.
+            let census = (growth.records != 0).then(|| space.census());
             match old {
                 Some(old) => latched.replace(old.slot, entry),
                 None => latched.insert(change.key.hash, entry),
             }
+            census.into_iter().for_each(|mut it| it.add(change.key.table, growth.records));
             old.into_iter().for_each(|old| core.heap.discard(old.entry));
             space.note_expiry(change.expires_at_ms);
             Ok(version)
@@ -158,13 +162,16 @@ impl<'t> Commit<'t> {
     ) -> Result<Version, Refusal> {
         let Tenant { core, space, .. } = self.tenant;
         let (mut locked, mut highest, mut growth) = (0, Version::ABSENT, Growth::default());
+        let mut counts = Vec::new();
         let outcome = changes.iter().zip(entries).try_for_each(|(change, entry)| {
             if locked % PREFETCH_KEYS == 0 {
                 self.prefetch(&changes[locked..]);
             }
             let old = self.lock(&change.key, *entry)?;
             highest = highest.max(self.version_of(old));
-            growth = growth + Growth::between(old.map(|old| old.entry), Some(*entry));
+            let own = Growth::between(old.map(|old| old.entry), Some(*entry));
+            growth = growth + own;
+            counts.extend((own.records != 0).then_some((change.key.table, own.records)));
             locked += 1;
             Ok(())
         });
@@ -177,6 +184,10 @@ impl<'t> Commit<'t> {
             }
             // What is locked keeps its size: the cleaner neither drops nor replaces it.
             space.stock().try_grow(growth)?;
+            if !counts.is_empty() {
+                let mut census = space.census();
+                counts.iter().for_each(|(table, records)| census.add(*table, *records));
+            }
             Ok(version)
         });
         for (change, entry) in changes[..locked].iter().zip(entries) {

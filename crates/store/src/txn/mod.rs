@@ -2,6 +2,7 @@
 
 mod commit;
 mod fetch;
+mod keys;
 mod lone;
 mod ops;
 mod read;
@@ -16,6 +17,7 @@ pub use commit::Change;
 use commit::{Commit, Refusal};
 use fetch::Fetches;
 use hashbrown::HashMap;
+pub use keys::Walk;
 pub use read::{Miss, Seen};
 use sets::{ReadSet, WriteSet};
 
@@ -115,6 +117,32 @@ impl Txn {
         self.writes.add(change);
     }
 
+    /// Begins a part of the attempt, whose writes [`undo_part`](Self::undo_part) can take back. What
+    /// has been read before it need not stay in place any longer.
+    pub fn begin_part(&mut self) {
+        self.writes.begin_part();
+        self.pins.clear();
+        self.pinned_reads = self.reads.len();
+    }
+
+    /// Takes back the writes of the part that was begun last. Its reads still count.
+    pub fn undo_part(&mut self) {
+        self.writes.undo_part();
+    }
+
+    /// Keeps all the tenant's other writers waiting until the attempt ends. If that cannot be yet, it
+    /// returns false, and the attempt will be run again when it can.
+    pub fn reserve_tenant(&mut self, tenant: &Tenant) -> bool {
+        let contention = self.contention.get_or_insert_default();
+        let ticket = contention.ticket.get_or_insert_with(|| Ticket::take(&tenant.space));
+        if self.is_reserving {
+            ticket.reserve(None);
+        } else {
+            (contention.is_long, self.is_doomed) = (true, true);
+        }
+        self.is_reserving
+    }
+
     /// The memory that the attempt's reads and writes take.
     #[inline]
     pub fn memory_bytes(&self) -> usize {
@@ -157,7 +185,7 @@ impl Txn {
     fn commit_slowly(&mut self, tenant: &Tenant, turn: &Turn) -> Result<Version, Abort> {
         let mut outcome = match self.writes.len() {
             _ if self.is_doomed => Err(Refusal::Cold),
-            0 => tenant.space.check_not_removed().map_err(Refusal::from).and(Err(Refusal::Stale)),
+            0 => self.validate_alone(tenant, turn).and(Err(Refusal::Stale)),
             _ => self.commit_writes(tenant, turn),
         };
         if let Err(Refusal::Crowded(bytes)) = outcome {

@@ -143,6 +143,7 @@ impl Txn {
         loop {
             let Some(Newest { stored, entry, hint }) = tenant.newest(key, turn) else {
                 self.reads.add(key, Observed::default());
+                self.reads.rest_on(tenant.space.cleared_version());
                 return Ok(None);
             };
             let mut read = Observed {
@@ -200,7 +201,7 @@ impl Txn {
     #[cold]
     fn reserve(&self, tenant: &Tenant, key: &Key, turn: &Turn) {
         let ticket = self.contention.as_ref().and_then(|it| it.ticket.as_ref());
-        ticket.expect("a reserving attempt has a ticket").reserve(key.hash);
+        ticket.expect("a reserving attempt has a ticket").reserve(Some(key.hash));
         // A writer that missed the reservation has locked or written the key once this is past.
         drop(tenant.space.index.latch(key.hash, turn));
     }

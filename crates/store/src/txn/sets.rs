@@ -82,6 +82,12 @@ impl ReadSet {
         self.highest = self.highest.max(observed.version);
     }
 
+    /// Notes a version that a read depends on, though it is of no record.
+    #[inline]
+    pub fn rest_on(&mut self, version: Version) {
+        self.highest = self.highest.max(version);
+    }
+
     #[inline]
     pub fn highest_version(&self) -> Version {
         self.highest
@@ -117,6 +123,17 @@ struct Write {
     room: Range<usize>,
     value_len: Option<usize>,
     expires_at_ms: u64,
+    /// The last part of the attempt that has written it.
+    part: u32,
+}
+
+/// The part of an attempt that can be taken back.
+#[derive(Default)]
+struct Part {
+    number: u32,
+    /// How many writes there were before it, and what it has replaced of those.
+    first: usize,
+    replaced: Vec<(usize, Option<Vec<u8>>, u64)>,
 }
 
 /// The last change to each key.
@@ -128,6 +145,7 @@ pub struct WriteSet {
     buffer: Vec<u8>,
     /// The bytes of `buffer` that no write uses any more.
     stale_bytes: usize,
+    part: Part,
 }
 
 impl WriteSet {
@@ -151,7 +169,7 @@ impl WriteSet {
 
     #[inline]
     pub fn at(&self, position: usize) -> Change<'_> {
-        let Write { key, room, value_len, expires_at_ms } = &self.writes[position];
+        let Write { key, room, value_len, expires_at_ms, .. } = &self.writes[position];
         let value = value_len.map(|len| &self.buffer[room.start..][..len]);
         Change { key: key.get(&self.buffer), value, expires_at_ms: *expires_at_ms }
     }
@@ -163,22 +181,51 @@ impl WriteSet {
         let Some(position) = self.position(&change.key) else {
             let key = OwnedKey::new(&change.key, &mut self.buffer);
             let room = push(&mut self.buffer, value);
-            self.writes.push(Write { key, room, value_len, expires_at_ms });
+            self.writes.push(Write { key, room, value_len, expires_at_ms, part: self.part.number });
             if self.writes.len() > FEW_WRITES {
                 self.index_new_writes();
             }
             return;
         };
+        if self.writes[position].part != self.part.number {
+            let old = self.at(position);
+            self.part.replaced.push((position, old.value.map(Vec::from), old.expires_at_ms));
+            self.writes[position].part = self.part.number;
+        }
+        self.replace(position, change.value, expires_at_ms);
+    }
+
+    pub fn begin_part(&mut self) {
+        self.part.replaced.clear();
+        (self.part.number, self.part.first) = (self.part.number.wrapping_add(1), self.writes.len());
+    }
+
+    pub fn undo_part(&mut self) {
+        for position in (self.part.first..self.writes.len()).rev() {
+            let Write { key, room, .. } = self.writes.pop().expect("it is there");
+            self.stale_bytes += key.bytes.len() + room.len();
+            _ = self
+                .positions
+                .find_entry(spread(key.hash), |at| *at == position)
+                .map(|it| it.remove());
+        }
+        for (position, value, expires_at_ms) in std::mem::take(&mut self.part.replaced) {
+            self.replace(position, value.as_deref(), expires_at_ms);
+        }
+        self.compact_if_stale();
+    }
+
+    #[inline]
+    fn replace(&mut self, position: usize, value: Option<&[u8]>, expires_at_ms: u64) {
         let write = &mut self.writes[position];
-        (write.value_len, write.expires_at_ms) = (value_len, expires_at_ms);
+        (write.value_len, write.expires_at_ms) = (value.map(<[u8]>::len), expires_at_ms);
+        let value = value.unwrap_or_default();
         if let Some(room) = self.buffer[write.room.clone()].get_mut(..value.len()) {
             return room.copy_from_slice(value);
         }
         self.stale_bytes += write.room.len();
         write.room = push(&mut self.buffer, value);
-        if self.stale_bytes > self.buffer.len() / 2 {
-            self.compact();
-        }
+        self.compact_if_stale();
     }
 
     #[inline]
@@ -188,10 +235,10 @@ impl WriteSet {
 
     #[inline]
     pub fn clear(&mut self) {
-        if !self.writes.is_empty() {
+        if !self.writes.is_empty() || self.stale_bytes != 0 {
             clear(&mut self.writes);
             clear(&mut self.buffer);
-            (self.positions, self.stale_bytes) = (HashTable::new(), 0);
+            (self.positions, self.stale_bytes, self.part) = Default::default();
         }
     }
 
@@ -203,8 +250,10 @@ impl WriteSet {
     }
 
     /// Keeps a value that grows with each write from taking the sum of its sizes.
-    #[cold]
-    fn compact(&mut self) {
+    fn compact_if_stale(&mut self) {
+        if self.stale_bytes <= self.buffer.len() / 2 {
+            return;
+        }
         let mut buffer = Vec::with_capacity(self.buffer.len() - self.stale_bytes);
         for write in &mut self.writes {
             write.key.bytes = push(&mut buffer, &self.buffer[write.key.bytes.clone()]);

@@ -3,6 +3,7 @@
 use super::Txn;
 use super::commit::Refusal;
 use super::sets::Observed;
+use crate::error::Abort;
 use crate::space::{Key, Space};
 use crate::turn::Turn;
 use crate::{Tenant, Version};
@@ -14,8 +15,12 @@ impl Txn {
         // One read, with no clock involved, was true at the instant of the read.
         let is_valid =
             (self.reads.len() <= 1 && self.now_ms.is_none()) || self.has_valid_reads(tenant, turn);
-        tenant.space.check_not_removed()?;
-        if is_valid { Ok(Version::ABSENT) } else { Err(Refusal::Stale) }
+        match tenant.space.check_whole() {
+            Ok(()) if is_valid => Ok(Version::ABSENT),
+            Ok(()) => Err(Refusal::Stale),
+            Err(Abort::Retry) => Err(Refusal::Reserved),
+            Err(Abort::Failed(error)) => Err(Refusal::Failed(error)),
+        }
     }
 
     #[inline(never)]
