@@ -26,4 +26,4 @@ pub use tenon_sdk::Table;
 pub use tenon_sdk::wire::{List, Sink, tag};
 pub use typed::Typed;
 pub use url::Url;
-pub use value::{FromValue, Value, ValueReader};
+pub use value::{FromValue, Piece, Value, ValueReader};

@@ -35,8 +35,9 @@ pub enum Value {
 pub struct ValueReader<'a>(Reader<'a>);
 
 /// One value, or the start of a list, with its bytes still in place.
-#[derive(Clone, Copy)]
-enum Piece<'a> {
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs, reason = "they are those of `Value`")]
+pub enum Piece<'a> {
     Unit,
     None,
     Bool(bool),
@@ -81,8 +82,9 @@ impl<'a> ValueReader<'a> {
         }
     }
 
+    /// Takes the next value, or the start of a list.
     #[inline]
-    fn piece(&mut self) -> Result<Piece<'a>, Error> {
+    pub fn piece(&mut self) -> Result<Piece<'a>, Error> {
         Piece::read(&mut self.0).ok_or_else(|| Error::malformed("value"))
     }
 
