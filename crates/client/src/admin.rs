@@ -1,11 +1,14 @@
 //! Extensions, tenants and backups. Each command is written once, here, and becomes a method of
 //! the async client and of the blocking client.
 
+use std::time::Duration;
+
 use tenon_protocol::control::{BackupBytes, Command};
 
+use crate::monitor::{CallInfo, CallList, Sample, SlowCall};
 use crate::{
-    Backup, BackupId, Client, ExtensionInfo, LogLine, Pushed, QuotaChanges, Quotas, Result,
-    ServerInfo, TenantInfo, Token, Url, blocking,
+    Backup, BackupId, Client, ExtensionInfo, LogLine, OPERATOR, Pushed, QuotaChanges, Quotas,
+    Result, ServerInfo, Source, SourceInfo, Standing, TenantInfo, Token, Url, blocking,
 };
 
 macro_rules! commands {
@@ -83,9 +86,86 @@ commands! {
 
     /// Gives a tenant a new token and returns its new URL. The old one stops working at once. For
     /// the operator.
-    fn rotate_token(name: &str) -> Url = |client| {
-        let token = client.command(Command::RotateToken { name: name.into() }).await?;
+    fn rotate_token(name: &str) -> Url
+        = |client| client.rotate_token_with_grace(name, Duration::ZERO).await;
+
+    /// The same, but the old token holds for `grace` more. One before it stops working at once.
+    fn rotate_token_with_grace(name: &str, grace: Duration) -> Url = |client| {
+        let grace_ms = grace.as_millis().try_into().unwrap_or(u64::MAX);
+        let token = client.command(Command::RotateToken { name: name.into(), grace_ms }).await?;
         Ok(client.url_of(name, token))
+    };
+
+    /// Gives the operator a new token and returns its new URL, which `admin.url` gets too. The old
+    /// one stops working at once, for this client as well. For the operator.
+    fn rotate_operator_token() -> Url
+        = |client| Ok(client.url_of(OPERATOR, client.command(Command::RotateOperatorToken).await?));
+
+    /// Refuses a tenant's requests, ends its calls and closes its connections. For the operator.
+    fn suspend_tenant(name: &str) -> () = |client| {
+        client.command(Command::SetSuspended { name: name.into(), is_suspended: true }).await
+    };
+
+    /// Ends a suspension. For the operator.
+    fn resume_tenant(name: &str) -> () = |client| {
+        client.command(Command::SetSuspended { name: name.into(), is_suspended: false }).await
+    };
+
+    /// Refuses the calls of an extension, and ends those under way. The operator names the tenant.
+    fn disable_extension(tenant: Option<&str>, name: &str) -> () = |client| {
+        let (tenant, name) = (tenant.map(Into::into), name.into());
+        client.command(Command::SetDisabled { tenant, name, is_disabled: true }).await
+    };
+
+    /// Undoes that. What the operator has disabled, only the operator can enable.
+    fn enable_extension(tenant: Option<&str>, name: &str) -> () = |client| {
+        let (tenant, name) = (tenant.map(Into::into), name.into());
+        client.command(Command::SetDisabled { tenant, name, is_disabled: false }).await
+    };
+
+    /// Sets whether a tenant is suspended and which extensions are disabled, as a restore does. For
+    /// the operator.
+    fn set_standing(name: &str, standing: Standing) -> ()
+        = |client| client.command(Command::SetStanding { name: name.into(), standing }).await;
+
+    /// Lists the tenant's calls that run for long or wait. The operator gets those of `tenant`, or
+    /// of all.
+    fn list_calls(tenant: Option<&str>) -> CallList
+        = |client| client.command(Command::ListCalls { tenant: tenant.map(Into::into) }).await;
+
+    /// Ends a call that [`list_calls`](Self::list_calls) shows. After success it is sure to change
+    /// nothing.
+    fn kill_call(id: u64) -> CallInfo = |client| client.command(Command::KillCall { id }).await;
+
+    /// Returns the tenant's latest slow calls, oldest first. The operator gets those of `tenant`, or
+    /// of all.
+    fn slow_calls(tenant: Option<&str>) -> Vec<SlowCall>
+        = |client| client.command(Command::SlowCalls { tenant: tenant.map(Into::into) }).await;
+
+    /// Has the server read its certificate and key again. After an error the old ones stay. For the
+    /// operator.
+    fn reload_certificates() -> () = |client| client.command(Command::ReloadCertificates).await;
+
+    /// Reads the server's counters, with the functions of up to 64 tenants. For the operator.
+    fn sample(functions_of: &[String]) -> Sample
+        = |client| client.command(Command::TakeSample { functions_of: functions_of.into() }).await;
+
+    /// Lists the extensions of every tenant, by tenant and name. For the operator.
+    fn list_sources() -> Vec<SourceInfo> = |client| {
+        let mut all = Vec::<SourceInfo>::new();
+        loop {
+            let after = all.last().map(|last| last.tenant.clone()).unwrap_or_default();
+            let page: Vec<_> = client.command(Command::ListSources { after }).await?;
+            if page.is_empty() {
+                break Ok(all);
+            }
+            all.extend(page);
+        }
+    };
+
+    /// Reads the source of a tenant's extension. For the operator.
+    fn read_source(tenant: &str, name: &str) -> Source = |client| {
+        client.command(Command::ReadSource { tenant: tenant.into(), name: name.into() }).await
     };
 
     /// Removes a tenant with its records and extensions. For the operator.

@@ -16,7 +16,7 @@ use crate::{Error, ErrorKind, FromValue, Options, Result, Table, Url};
 ///
 /// Clones share one connection, which closes when the last of them is dropped. Requests that are
 /// in flight together are concurrent; a [`pipeline`](Self::pipeline) orders them. A request whose
-/// future is dropped after its first poll may still take effect.
+/// future is dropped after its first poll may still take effect, but a call stops waiting.
 #[derive(Clone)]
 pub struct Client {
     pub(crate) channel: Arc<Channel>,

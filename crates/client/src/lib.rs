@@ -34,12 +34,12 @@ pub use options::Options;
 pub use pipeline::{Handle, Pipeline, Replies};
 pub use scan::{Page, Scan};
 pub use tenon_protocol::control::{
-    Backup, BackupId, ExtensionInfo, FunctionInfo, LogLine, OPERATOR, Pushed, ServerInfo,
-    TenantInfo, Token, WorkerInfo,
+    Backup, BackupId, ExtensionInfo, FunctionInfo, LogLine, OPERATOR, Party, Pushed, ServerInfo,
+    Source, SourceInfo, Standing, TenantInfo, Token, WorkerInfo,
 };
 pub use tenon_protocol::{
     Arg, Error, ErrorKind, Expiry, FromValue, IntoArgs, Quota, QuotaChanges, Quotas, Table, Typed,
-    Url, Value, ValueReader, limits,
+    Url, Value, ValueReader, limits, monitor,
 };
 #[doc(hidden)]
 pub use tls::Tls;

@@ -75,11 +75,26 @@ impl<'a> Message<'a> {
             }
             Command::CreateTenant { name, .. }
             | Command::UpdateTenant { name, .. }
-            | Command::RotateToken { name }
+            | Command::RotateToken { name, .. }
             | Command::DeleteTenant { name }
             | Command::RollBackExtension { name, .. }
             | Command::RemoveExtension { name } => (name.len(), false),
-            Command::BeginBackup => (0, false),
+            Command::ListCalls { tenant } | Command::SlowCalls { tenant } => {
+                (names_bytes(tenant), true)
+            }
+            Command::TakeSample { functions_of } => (names_bytes(functions_of), true),
+            Command::ListSources { after } => (after.len(), true),
+            Command::ReadSource { tenant, name } => (tenant.len() + name.len(), true),
+            Command::SetSuspended { name, .. } => (name.len(), false),
+            Command::SetDisabled { tenant, name, .. } => (names_bytes(tenant) + name.len(), false),
+            Command::SetStanding { name, standing } => {
+                (names_bytes(standing.disabled.keys()) + name.len(), false)
+            }
+            Command::Cancel { .. }
+            | Command::KillCall { .. }
+            | Command::RotateOperatorToken
+            | Command::ReloadCertificates
+            | Command::BeginBackup => (0, false),
             Command::ReadBackup { object, .. } => (object.len(), true),
             Command::EndBackup { .. } => (0, true),
             Command::SetTokenHash { name, hash } => (name.len() + hash.len(), false),
@@ -101,6 +116,10 @@ pub(crate) fn encode_step(step: Step, out: &mut Vec<u8>) -> Result<()> {
     within("a transaction", out.len() + bytes, REQUEST_BYTES)?;
     step.encode(out);
     Ok(())
+}
+
+fn names_bytes<'a>(names: impl IntoIterator<Item = &'a String>) -> usize {
+    names.into_iter().map(|name| name.len() + FIXED_BYTES).sum()
 }
 
 #[inline]

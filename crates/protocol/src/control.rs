@@ -7,13 +7,16 @@
 //!
 //! The reply is a bytes value that holds, as postcard, the type that each [`Command`] names.
 
+use std::collections::BTreeMap;
+use std::fmt;
+
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::frame::{self, Kind, View};
 use crate::reader::Reader;
-use crate::{Error, QuotaChanges, Quotas, RequestId, Session, Sink, ValueReader, reply};
+use crate::{Error, ErrorKind, QuotaChanges, Quotas, RequestId, Session, Sink, ValueReader, reply};
 
 /// The name under which the operator signs in. No tenant can have it.
 pub const OPERATOR: &str = "admin";
@@ -22,8 +25,8 @@ pub const OPERATOR: &str = "admin";
 #[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Token(pub String);
 
-impl std::fmt::Debug for Token {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+impl fmt::Debug for Token {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("Token(..)")
     }
 }
@@ -41,8 +44,9 @@ pub enum Command {
     ListTenants,
     /// For the operator, or the tenant itself. Answers [`TenantInfo`].
     ShowTenant { name: String },
-    /// For the operator. The old token and its sessions stop working. Answers the new [`Token`].
-    RotateToken { name: String },
+    /// For the operator. The old token and its sessions stop working after `grace_ms`, and one
+    /// before it at once. Answers the new [`Token`].
+    RotateToken { name: String, grace_ms: u64 },
     /// For the operator. Removes the tenant with its records and extensions. Answers `()`.
     DeleteTenant { name: String },
     /// Builds `source` and makes it the extension `name`. Diagnostics and panics cite
@@ -72,6 +76,92 @@ pub enum Command {
     /// Puts a kept version of an extension back: this one, or else the one before the present.
     /// Answers [`ExtensionInfo`].
     RollBackExtension { name: String, version: Option<u64> },
+    /// Ends the call of an earlier request on this connection, if it has waited or when it does.
+    /// That request is then answered with an error. This one is never answered.
+    Cancel { request: u32 },
+    /// For the operator. Suspends a tenant, or resumes it. Answers `()`.
+    SetSuspended { name: String, is_suspended: bool },
+    /// Disables an extension, or enables it. The operator names the tenant. Answers `()`.
+    SetDisabled { tenant: Option<String>, name: String, is_disabled: bool },
+    /// For the operator. Replaces a tenant's standing whole, as a restore does. Answers `()`.
+    SetStanding { name: String, standing: Standing },
+    /// Answers the [`CallList`](crate::monitor::CallList) of the tenant that asks. The operator
+    /// gets that of `tenant`, or of all.
+    ListCalls { tenant: Option<String> },
+    /// Ends a call of the tenant that asks, or of any for the operator. After success it is sure to
+    /// change nothing. Answers its [`CallInfo`](crate::monitor::CallInfo).
+    KillCall { id: u64 },
+    /// Answers a `Vec` of [`SlowCall`](crate::monitor::SlowCall)s, oldest first, of the same tenants
+    /// as `ListCalls`.
+    SlowCalls { tenant: Option<String> },
+    /// For the operator. Its old token and sessions stop working. Answers the new [`Token`].
+    RotateOperatorToken,
+    /// For the operator. Reads the TLS certificate and key again. Answers `()`.
+    ReloadCertificates,
+    /// For the operator. Answers a [`Sample`](crate::monitor::Sample), with the functions of the
+    /// first 64 tenants in `functions_of`.
+    TakeSample { functions_of: Vec<String> },
+    /// For the operator. Answers `Vec<SourceInfo>` for some of the tenants whose names come after
+    /// `after`, in order. An empty answer is the last.
+    ListSources { after: String },
+    /// For the operator. Answers the [`Source`] of an extension's present version.
+    ReadSource { tenant: String, name: String },
+}
+
+/// Who has done something to a tenant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Party {
+    /// The tenant itself.
+    Tenant,
+    /// The operator.
+    Operator,
+}
+
+impl Party {
+    /// What a caller of an extension that this party has disabled is told.
+    pub fn refusal(self, extension: &str) -> Error {
+        let message =
+            format!("extension {extension:?} is disabled until {self} runs `tenon ext enable`");
+        Error::new(ErrorKind::Unavailable, message)
+    }
+}
+
+impl fmt::Display for Party {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if *self == Self::Tenant { "the tenant" } else { "the operator" })
+    }
+}
+
+/// What a tenant is kept from doing.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Standing {
+    /// Whether all its requests are refused.
+    pub is_suspended: bool,
+    /// The names under which no extension can be called, and who has disabled each.
+    pub disabled: BTreeMap<String, Party>,
+}
+
+/// The present version of one tenant's extension.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SourceInfo {
+    /// The tenant.
+    pub tenant: String,
+    /// The extension.
+    pub name: String,
+    /// Its version.
+    pub version: u64,
+    /// It is the same for all that have the same [`Source`].
+    pub digest: [u8; 32],
+}
+
+/// An extension as it was pushed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Source {
+    /// The name that diagnostics and panics cite.
+    pub file_name: String,
+    /// Its Rust source.
+    pub text: String,
 }
 
 /// Names a snapshot. It is random, so that a server that has restarted takes it for no other.
@@ -122,6 +212,10 @@ pub struct TenantInfo {
     pub quotas: Quotas,
     /// The limits in force now, defaults included. What is missing has none.
     pub limits: Quotas,
+    /// Whether it is suspended, and which of its extensions are disabled.
+    pub standing: Standing,
+    /// When the token before its present one stops working, in milliseconds since the Unix epoch.
+    pub old_token_until_ms: Option<u64>,
 }
 
 /// An extension that can be called.
@@ -135,6 +229,8 @@ pub struct ExtensionInfo {
     pub kept_versions: Vec<u64>,
     /// Its functions, in the order of the source.
     pub functions: Vec<FunctionInfo>,
+    /// Who has disabled it, if anyone has.
+    pub disabled_by: Option<Party>,
 }
 
 /// A function that can be called. Its counts are since its version was put in force, or the server

@@ -34,13 +34,17 @@ pub enum ErrorKind {
     StaleView,
     /// No reply came, or the server could not make its outcome durable. It may or may not have taken effect.
     OutcomeUnknown,
+    /// The operator has suspended the tenant.
+    Suspended,
+    /// The call was ended with `tenon calls kill`.
+    Killed,
     /// The request succeeded, but its result is not of the type that the caller asked for.
     UnexpectedType,
 }
 
 impl ErrorKind {
     /// The kinds that a server sends.
-    const SENT: [Self; 13] = [
+    pub const SENT: [Self; 15] = [
         Self::Function,
         Self::Panic,
         Self::Limit,
@@ -54,7 +58,31 @@ impl ErrorKind {
         Self::Protocol,
         Self::StaleView,
         Self::OutcomeUnknown,
+        Self::Suspended,
+        Self::Killed,
     ];
+
+    /// Its name in metrics and logs.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Function => "function",
+            Self::Panic => "panic",
+            Self::Limit => "limit",
+            Self::Invalid => "invalid",
+            Self::NotFound => "not_found",
+            Self::AlreadyExists => "already_exists",
+            Self::Conflict => "conflict",
+            Self::Unauthorized => "unauthorized",
+            Self::Build => "build",
+            Self::Unavailable => "unavailable",
+            Self::Protocol => "protocol",
+            Self::StaleView => "stale_view",
+            Self::OutcomeUnknown => "outcome_unknown",
+            Self::Suspended => "suspended",
+            Self::Killed => "killed",
+            Self::UnexpectedType => "unexpected_type",
+        }
+    }
 
     pub(crate) fn from_code(code: u8) -> Option<Self> {
         Self::SENT.into_iter().find(|kind| *kind as u8 == code)

@@ -10,6 +10,7 @@ pub mod control;
 mod error;
 pub mod frame;
 pub mod limits;
+pub mod monitor;
 mod quota;
 mod reader;
 pub mod reply;

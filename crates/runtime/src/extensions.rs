@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use std::task::{Poll, Waker};
 
 use parking_lot::Mutex;
-use tenon_protocol::control::{ExtensionInfo, FunctionInfo, LogLine, Pushed};
+use tenon_protocol::control::{ExtensionInfo, FunctionInfo, LogLine, Party, Pushed};
 use tenon_protocol::{Error, ErrorKind};
 use tenon_sdk::abi;
 use tenon_store::engine::{Burst, Published, Turn};
@@ -36,12 +36,14 @@ pub(crate) struct Inner {
     /// Locked while a change is being saved, so a worker must not take it.
     pub installed: Mutex<Installed>,
     /// Replaced whole with each change, so that a call sees one version or the other.
-    functions: Published<Functions>,
+    pub functions: Published<Functions>,
 }
 
 pub(crate) struct Installed {
     pub extensions: BTreeMap<String, Extension>,
     limits: Limits,
+    /// The names that cannot be called, whatever is pushed under them.
+    pub disabled: BTreeMap<String, Party>,
 }
 
 pub(crate) struct Extension {
@@ -59,7 +61,7 @@ impl Extension {
     }
 
     /// `code` is that of the present version.
-    fn info(&self, name: &str, code: Code) -> ExtensionInfo {
+    fn info(&self, name: &str, code: Code, disabled_by: Option<Party>) -> ExtensionInfo {
         let describe = |(at, Described { name, signature, doc }): (usize, _)| {
             let mut info = FunctionInfo { name, signature, doc, ..FunctionInfo::default() };
             self.stats.get().and_then(|all| all.get(at)).inspect(|stats| stats.fill(&mut info));
@@ -74,6 +76,7 @@ impl Extension {
             version: self.history.present.version,
             kept_versions,
             functions,
+            disabled_by,
         }
     }
 }
@@ -92,7 +95,11 @@ impl Extensions {
         let extensions = entries.iter().map(|(name, history)| {
             (name.clone(), Extension::new(history.clone(), None, Log::new(&paper)))
         });
-        let installed = Installed { extensions: extensions.collect(), limits: runtime.limits };
+        let installed = Installed {
+            extensions: extensions.collect(),
+            limits: runtime.limits,
+            disabled: BTreeMap::new(),
+        };
         tenant.set_outside_bytes(installed.stored_bytes());
         let kills = Arc::default();
         let inner = Arc::new_cyclic(|this| Inner {
@@ -148,7 +155,8 @@ impl Extensions {
             .inspect_err(|_| tenant.set_outside_bytes(installed.stored_bytes()))?;
         let (extension, warnings) =
             (Extension::new(history, Some(library), log), code.warnings.clone());
-        let pushed = Pushed { extension: extension.info(name, code), warnings };
+        let info = extension.info(name, code, installed.disabled_by(name));
+        let pushed = Pushed { extension: info, warnings };
         installed.extensions.insert(name.to_owned(), extension);
         self.0.publish(&installed);
         drop(installed);
@@ -161,6 +169,7 @@ impl Extensions {
     /// Puts a kept version back: `version`, or else the lower one that was present last.
     pub fn roll_back(&self, name: &str, version: Option<u64>) -> Result<ExtensionInfo, Error> {
         let mut installed = self.0.installed.lock();
+        let disabled_by = installed.disabled_by(name);
         let old =
             installed.extensions.get_mut(name).ok_or_else(|| no_extension(name.as_bytes()))?;
         let present = old.history.present.version;
@@ -176,7 +185,7 @@ impl Extensions {
         let (history, code) = (old.history.with(*entry), self.0.shelf.needed_code(&entry.digest)?);
         self.0.shelf.put(name, &history, None)?;
         *old = Extension::new(history, None, old.log.clone());
-        let info = old.info(name, code);
+        let info = old.info(name, code, disabled_by);
         self.0.publish(&installed);
         Ok(info)
     }
@@ -204,7 +213,8 @@ impl Extensions {
     pub fn list(&self) -> Result<Vec<ExtensionInfo>, Error> {
         let installed = self.0.installed.lock();
         let describe = |(name, extension): (&String, &Extension)| {
-            Ok(extension.info(name, self.0.shelf.needed_code(&extension.history.present.digest)?))
+            let code = self.0.shelf.needed_code(&extension.history.present.digest)?;
+            Ok(extension.info(name, code, installed.disabled_by(name)))
         };
         installed.extensions.iter().map(describe).collect()
     }
@@ -297,6 +307,10 @@ impl Inner {
 }
 
 impl Installed {
+    fn disabled_by(&self, name: &str) -> Option<Party> {
+        self.disabled.get(name).copied()
+    }
+
     fn stored_bytes(&self) -> u64 {
         self.extensions.values().map(|extension| extension.history.stored_bytes()).sum()
     }
@@ -314,6 +328,10 @@ impl Installed {
     fn functions(&self, owner: &Weak<Inner>, kills: &Arc<Kills>) -> Functions {
         let mut functions = Functions::default();
         for (name, extension) in &self.extensions {
+            if let Some(party) = self.disabled_by(name) {
+                functions.unloaded.insert(name.clone(), Unloaded::Disabled(party.refusal(name)));
+                continue;
+            }
             match &extension.library {
                 Ok(library) => functions.callable.extend(
                     Function::all_of(name, extension, library, self.limits, (owner, kills))

@@ -69,6 +69,11 @@ impl Function {
         Extensions(owner).poll_find(name, turn, waker).map_ok(Arc::clone)
     }
 
+    /// Its name, as `extension.function`.
+    pub fn full_name(&self) -> &str {
+        &self.full_name
+    }
+
     pub(crate) fn name(&self) -> &str {
         self.full_name.split_once('.').map_or(&self.full_name, |(_, name)| name)
     }
@@ -122,7 +127,7 @@ pub enum Unloaded {
     Dormant,
     /// Its callers get this error until then, when it is tried again.
     Failed(Error, Instant),
-    /// Its callers get this error until it is pushed again.
+    /// Its callers get this error until it is pushed again, or enabled.
     Disabled(Error),
 }
 

@@ -34,6 +34,7 @@ mod loading;
 mod log;
 mod meter;
 mod once;
+mod oversight;
 mod rate;
 mod record;
 mod running;

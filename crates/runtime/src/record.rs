@@ -9,10 +9,11 @@ use tenon_store::Table;
 ///
 /// | Table | Key | Value |
 /// | --- | --- | --- |
-/// | 1 | a tenant's name, or the operator's | its id, its token's hash and its quotas |
+/// | 1 | a tenant's name, or the operator's | its id, its tokens' hashes, its quotas and its standing |
 /// | 2 | a tenant's id, big-endian | the name of each of its extensions, with the number and digest of each kept version |
 /// | 3 | a digest | the source, and what it was built into |
 /// | 4 | a digest | how many extensions have that source |
+/// | 5 | `ready` | nothing: the server writes it to see whether it can |
 pub trait Reserved: Serialize + DeserializeOwned {
     /// The table that holds this kind and no other.
     const TABLE: Table;

@@ -8,9 +8,14 @@ use std::time::Duration;
 use tenon_dispatch::Buffer;
 use tenon_protocol::control::TenantInfo;
 use tenon_protocol::limits::REQUEST_BYTES;
+use tenon_protocol::monitor::TenantUse;
 use tenon_protocol::{Error, ErrorKind, Quota, Quotas};
 use tenon_runtime::{Extensions, Kills, Limits, Rate};
+use tenon_store::Tenant;
 use tenon_store::engine::{Commons, Share};
+
+use crate::roster::Roster;
+use crate::slow::SlowLog;
 
 /// The descriptors that connections leave to the store, builds and the rest.
 const OTHER_DESCRIPTORS: u64 = 256;
@@ -45,10 +50,11 @@ pub struct Resources {
     memory: Arc<Commons>,
     stranded: Arc<Commons>,
     buffers: [Arc<Commons>; 2],
+    pub slow: Arc<SlowLog>,
 }
 
 impl Resources {
-    pub fn new(memory_bytes: u64, descriptors: u64, workers: usize) -> Self {
+    pub fn new(memory_bytes: u64, descriptors: u64, workers: usize, slow_call: Duration) -> Self {
         let by_descriptors = descriptors - OTHER_DESCRIPTORS.min(descriptors / 2);
         let all_connections =
             by_descriptors.min((memory_bytes / CONNECTION_BYTES).max(LEAST_CONNECTIONS));
@@ -66,6 +72,7 @@ impl Resources {
                 bytes(),
                 Commons::new(buffer_bytes.max(workers as u64 * REQUEST_BYTES as u64), PERCENT),
             ],
+            slow: Arc::new(SlowLog::new(slow_call)),
         }
     }
 
@@ -90,6 +97,7 @@ impl Resources {
             asleep_bytes: 0.into(),
             stranded: self.stranded.join(),
             buffers: self.buffers.each_ref().map(Commons::join),
+            roster: Roster::new(id, self.slow.clone()).into(),
         })
     }
 
@@ -122,6 +130,8 @@ pub struct Account {
     /// What those calls keep the store from freeing, counted once for each.
     pub stranded: Share,
     pub buffers: [Share; 2],
+    /// Boxed, since a batch of many tenants prefetches each one's whole account.
+    pub roster: Box<Roster>,
 }
 
 impl Account {
@@ -178,6 +188,24 @@ impl Account {
             cpu_time_us: self.cpu_time_ns.load(Relaxed) / 1000,
             quotas,
             limits: limits.into_iter().filter_map(|(quota, limit)| Some((quota, limit?))).collect(),
+            ..TenantInfo::default()
+        }
+    }
+
+    /// The main figures. It waits for no change of an extension, as [`info`](Self::info) may.
+    pub fn usage(&self, name: &str, tenant: &Tenant, is_suspended: bool) -> TenantUse {
+        let usage = tenant.usage();
+        TenantUse {
+            id: self.id,
+            name: name.to_owned(),
+            is_suspended,
+            requests: self.requests.load(Relaxed),
+            throttled_requests: self.throttled_requests.load(Relaxed),
+            cpu_time_us: self.cpu_time_ns.load(Relaxed) / 1000,
+            records: usage.records,
+            stored_bytes: usage.stored_bytes,
+            connections: self.connections.held(),
+            calls: self.calls.held(),
         }
     }
 

@@ -2,14 +2,16 @@
 
 use std::sync::Arc;
 use std::task::Poll;
+use std::time::Instant;
 
 use tenon_dispatch::{Next, Slice};
 use tenon_protocol::frame::{Header, Kind, View};
-use tenon_protocol::{Error, ErrorKind, Operation, Request, Session, reply};
+use tenon_protocol::{Error, ErrorKind, Operation, Request, Session};
 use tenon_store::engine::PREFETCH_KEYS;
 
 use crate::account::Account;
-use crate::grant::Grant;
+use crate::grant::{Grant, suspended};
+use crate::meter;
 use crate::operation::Executor;
 use crate::pending::Pending;
 use crate::prepare::{Path, Prepared, prefetch_tenants, prepare};
@@ -22,13 +24,14 @@ pub struct Batch {
     /// Where the first request that has not begun starts.
     position: usize,
     pub sessions: Arc<Sessions>,
+    pub received: Instant,
     /// A request that has begun, and must end before the next begins.
     pub pending: Option<Box<Pending>>,
 }
 
 impl Batch {
     pub fn new(header: Header, body: Vec<u8>, sessions: Arc<Sessions>) -> Self {
-        Self { header, body, position: 0, sessions, pending: None }
+        Self { header, body, position: 0, sessions, received: Instant::now(), pending: None }
     }
 
     pub fn run(
@@ -67,6 +70,7 @@ impl Batch {
                     }
                 }
                 rest = &rest[prepared.encoded.len()..];
+                executor.answers.count += 1;
                 let Some(grant) = prepared.grant else {
                     self.refuse(prepared.request(), slice.replies);
                     continue;
@@ -77,11 +81,11 @@ impl Batch {
                     continue;
                 }
                 if let Some(error) = missing {
-                    reply::encode_error(slice.replies, prepared.id, &error);
+                    meter::encode_error(slice.replies, prepared.id, &error);
                     continue;
                 }
                 let start = slice.replies.len();
-                let unfinished = executor.start(grant, prepared, slice.replies);
+                let unfinished = executor.start((grant, &self.sessions), prepared, slice.replies);
                 executor.hold_if_early(start, slice);
                 if let Some((pending, next)) = unfinished {
                     if let Some(pending) = self.split_off(pending, next, slice) {
@@ -145,8 +149,9 @@ impl Batch {
     /// Answers a request that was not admitted.
     #[cold]
     fn refuse(&self, request: Request, out: &mut Vec<u8>) {
-        let refusal = self.admit(request.session).err().expect("a refusal is for good");
-        reply::encode_error(out, request.id, &refusal);
+        // Only a suspension can have ended since.
+        let refusal = self.admit(request.session).err().unwrap_or_else(suspended);
+        meter::encode_error(out, request.id, &refusal);
     }
 }
 
@@ -157,7 +162,7 @@ fn passes_rate(account: &Account, prepared: &Prepared, out: &mut Vec<u8>) -> boo
     matches!(request.operation, Operation::Delete { .. })
         || account
             .pass_rate()
-            .inspect_err(|error| reply::encode_error(out, request.id, error))
+            .inspect_err(|error| meter::encode_error(out, request.id, error))
             .is_ok()
 }
 

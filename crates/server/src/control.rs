@@ -1,15 +1,21 @@
 //! Carries out control commands.
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use serde::Serialize;
 use tenon_dispatch::{Account, Buffer, Stats};
-use tenon_protocol::control::{self, Command, ServerInfo, WorkerInfo};
+use tenon_protocol::control::{self, Command, Party, ServerInfo, WorkerInfo};
 use tenon_protocol::{Error, ErrorKind, RequestId};
 use tenon_runtime::Runtime;
 use tenon_store::Store;
 
 use crate::backup::Backups;
-use crate::grant::Identity;
+use crate::grant::{Grant, Identity};
+use crate::monitor::Monitor;
 use crate::tenants::Tenants;
+use crate::tls::Certificates;
+use crate::{calls, sources};
 
 /// What commands act on.
 pub struct Control {
@@ -17,6 +23,8 @@ pub struct Control {
     pub runtime: Runtime,
     pub store: Store,
     pub stats: Stats,
+    pub monitor: Monitor,
+    pub certificates: Option<Arc<Certificates>>,
 }
 
 pub struct Answer<'a> {
@@ -46,16 +54,16 @@ impl Control {
             return Err(Error::new(ErrorKind::Unavailable, message));
         }
         let extensions = || identity.grant().map(|grant| &grant.extensions);
-        let operator = || match identity {
-            Identity::Operator => Ok(()),
-            Identity::Tenant(_) => Err(Error::new(
-                ErrorKind::Unauthorized,
-                "only the operator may do this; use the URL in admin.url",
-            )),
+        let party = match identity {
+            Identity::Operator(_) => Party::Operator,
+            Identity::Tenant(_) => Party::Tenant,
         };
+        let operator = || if party == Party::Operator { Ok(()) } else { Err(not_the_operator()) };
         let tenants = || operator().map(|()| &self.tenants);
         match command {
-            Command::SignIn { .. } => unreachable!("the worker answers a sign-in itself"),
+            Command::SignIn { .. } | Command::Cancel { .. } => {
+                unreachable!("the worker takes these itself")
+            }
             Command::CreateTenant { name, quotas } => {
                 answer.with(tenants()?.create(&name, quotas)?)
             }
@@ -69,17 +77,24 @@ impl Control {
                 }
                 _ => answer.with(tenants()?.info(&name)?),
             },
-            Command::RotateToken { name } => answer.with(tenants()?.rotate(&name)?),
+            Command::RotateToken { name, grace_ms } => {
+                answer.with(tenants()?.rotate(&name, Duration::from_millis(grace_ms))?)
+            }
             Command::DeleteTenant { name } => answer.with(tenants()?.delete(&name)?),
             Command::Push { name, file_name, source } => {
-                answer.with(extensions()?.push(&name, &file_name, &source)?);
+                let extensions = extensions()?;
+                let push = || extensions.push(&name, &file_name, &source);
+                answer.with(self.monitor.count_build(push)?);
             }
             Command::ListExtensions => answer.with(extensions()?.list()?),
             Command::ExtensionLogs { name, from } => answer.with(extensions()?.logs(&name, from)?),
             Command::RollBackExtension { name, version } => {
                 answer.with(extensions()?.roll_back(&name, version)?)
             }
-            Command::RemoveExtension { name } => answer.with(extensions()?.remove(&name)?),
+            Command::RemoveExtension { name } => {
+                extensions()?.remove(&name)?;
+                answer.with(self.tenants.forget_disabled(&identity.grant()?.name, &name)?)
+            }
             Command::ShowServer => answer.with(operator().map(|()| self.server_info())?),
             Command::BeginBackup => {
                 answer.with(operator().and_then(|()| backups.begin(&self.store))?)
@@ -91,16 +106,87 @@ impl Control {
             Command::SetTokenHash { name, hash } => {
                 answer.with(tenants()?.set_token_hash(&name, hash)?)
             }
+            Command::SetSuspended { name, is_suspended } => {
+                answer.with(tenants()?.set_suspended(&name, is_suspended)?)
+            }
+            Command::SetDisabled { tenant, name, is_disabled } => {
+                let message = "the operator has no extensions; name the tenant with --tenant";
+                let grant = self.subject(identity, tenant)?;
+                let grant = grant.ok_or_else(|| Error::new(ErrorKind::Invalid, message))?;
+                answer.with(self.tenants.set_disabled((&grant.name, &name), is_disabled, party)?)
+            }
+            Command::SetStanding { name, standing } => {
+                answer.with(tenants()?.set_standing(&name, standing)?)
+            }
+            Command::ListCalls { tenant } => {
+                answer.with(calls::list(&self.subjects(identity, tenant)?))
+            }
+            Command::KillCall { id } => {
+                answer.with(calls::kill(&self.subjects(identity, None)?, id, party)?)
+            }
+            Command::SlowCalls { tenant } => answer.with(match self.subject(identity, tenant)? {
+                Some(grant) => grant.account.roster.slow_calls(),
+                None => self.tenants.resources.slow.list(None),
+            }),
+            Command::RotateOperatorToken => answer.with(tenants()?.rotate_operator()?),
+            Command::ReloadCertificates => answer.with(operator().and_then(|()| self.reload())?),
+            Command::TakeSample { functions_of } => {
+                answer.with(operator().map(|()| self.sample(&functions_of))?)
+            }
+            Command::ListSources { after } => answer.with(sources::list(tenants()?, &after)),
+            Command::ReadSource { tenant, name } => {
+                answer.with(sources::read(tenants()?, &tenant, &name)?)
+            }
         }
         Ok(())
     }
 
+    /// Does what is due by the clock. It is called a few times a second.
+    pub fn tend(&self) {
+        self.tenants.tend_tokens();
+        self.tenants.resources.slow.report();
+    }
+
+    /// The tenant that a command is about: the one that asks, or any that the operator names.
+    fn subject(
+        &self,
+        asker: &Identity,
+        named: Option<String>,
+    ) -> Result<Option<Arc<Grant>>, Error> {
+        match asker {
+            Identity::Operator(_) => named.map(|name| self.tenants.grant(&name)).transpose(),
+            Identity::Tenant(own) if named.is_none_or(|it| it == own.name) => Ok(Some(own.clone())),
+            Identity::Tenant(_) => Err(not_the_operator()),
+        }
+    }
+
+    /// The same, or all if the operator names none.
+    fn subjects(&self, asker: &Identity, named: Option<String>) -> Result<Vec<Arc<Grant>>, Error> {
+        Ok(self.subject(asker, named)?.map_or_else(|| self.tenants.grants(), |one| vec![one]))
+    }
+
+    fn reload(&self) -> Result<(), Error> {
+        let refuse = |message| Error::new(ErrorKind::Invalid, message);
+        let none =
+            "the server has no certificate to reload; start it with --tls-cert and --tls-key";
+        let certificates = self.certificates.as_ref().ok_or_else(|| refuse(none.to_owned()))?;
+        certificates.reload().map_err(|cause| refuse(format!("{cause}; the old certificate stays")))
+    }
+
     fn server_info(&self) -> ServerInfo {
+        ServerInfo { store_bytes: self.store.used_bytes(), workers: self.workers() }
+    }
+
+    pub fn workers(&self) -> Vec<WorkerInfo> {
         let workers = self.stats.read().map(|it| WorkerInfo {
             slices: it.slices,
             stolen: it.stolen,
             busy_us: it.busy.as_micros() as u64,
         });
-        ServerInfo { store_bytes: self.store.used_bytes(), workers: workers.collect() }
+        workers.collect()
     }
+}
+
+fn not_the_operator() -> Error {
+    Error::new(ErrorKind::Unauthorized, "only the operator may do this; use the URL in admin.url")
 }

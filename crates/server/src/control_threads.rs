@@ -57,7 +57,7 @@ impl Queues {
         };
         match &job.identity {
             Identity::Tenant(grant) => queue.submit(grant.account.id(), most, job),
-            Identity::Operator => queue.submit(0, OPERATOR_COMMANDS, job),
+            Identity::Operator(_) => queue.submit(0, OPERATOR_COMMANDS, job),
         }
     }
 }
@@ -137,6 +137,7 @@ fn serve(control: &Control, queue: &Queue<Job>) {
 fn reap(control: &Control, queues: &Queues) {
     let mut reaper = Reaper::new(&control.store);
     while let Taken::Nothing = queues.reaper.take(REAPER_REST) {
+        control.tend();
         let began = Instant::now();
         reaper.look_around();
         while reaper.step() && began.elapsed() < REAPER_WORK {}

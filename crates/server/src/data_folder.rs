@@ -14,6 +14,9 @@ use crate::StartError;
 /// The store's folder, inside the data folder.
 pub const STORE_FOLDER: &str = "store";
 
+/// Making a file of this name in the data folder has the server replace the operator's token.
+pub const TOKEN_WISH_FILE: &str = "replace-admin-token";
+
 pub struct DataFolder {
     pub path: PathBuf,
     /// The folder itself, locked.
@@ -59,6 +62,11 @@ impl DataFolder {
         writeln!(file, "{url}")?;
         file.sync_all()?;
         Ok(UrlDraft { folder: self, draft, target })
+    }
+
+    /// Whether [`TOKEN_WISH_FILE`] was there. It is removed.
+    pub fn take_wish_for_token(&self) -> bool {
+        fs::remove_file(self.path.join(TOKEN_WISH_FILE)).is_ok()
     }
 
     fn url_path(&self, name: &str) -> PathBuf {

@@ -3,6 +3,7 @@
 use std::mem;
 use std::sync::Arc;
 use std::task::Waker;
+use std::time::Instant;
 
 use tenon_dispatch::{Next, Slice};
 use tenon_protocol::{Error, ErrorKind, Manner, Operation, RequestId, reply};
@@ -11,9 +12,12 @@ use tenon_store::Version;
 use tenon_store::engine::{Abort, Change, Record, Turn, Txn};
 
 use crate::grant::Grant;
+use crate::meter::{self, Answers};
 use crate::pending::{Booking, Pending, Stage};
 use crate::prepare::{Path, Prepared};
+use crate::roster::{Arrival, Listed};
 use crate::service::Tenon;
+use crate::sessions::Sessions;
 use crate::transact::{encode_uint, store_expiry, transact};
 
 /// What is left of a request after a slice, and what that needs.
@@ -27,14 +31,21 @@ pub struct Executor<'a> {
     pub waker: &'a Waker,
     /// The last epoch that was durable when the slice began.
     pub released_epoch: u64,
+    /// Whoever starts a request counts it here. One that is suspended is taken off again.
+    pub answers: Answers,
+    /// When the slice's first call began. A call that outlasts the slice is timed from then.
+    pub first_call: Option<Instant>,
 }
 
 impl Executor<'_> {
     /// Holds back the reply from offset `start` on, if it shows what is not durable yet.
     #[inline(always)]
-    pub fn hold_if_early(&self, start: usize, slice: &mut Slice<Tenon>) {
+    pub fn hold_if_early(&mut self, start: usize, slice: &mut Slice<Tenon>) {
         let seen_epoch = self.turn.take_seen_epoch();
         if seen_epoch > self.released_epoch {
+            if slice.replies.len() > start {
+                self.answers.hold(seen_epoch);
+            }
             slice.hold(start, seen_epoch);
         }
     }
@@ -43,12 +54,35 @@ impl Executor<'_> {
     #[inline(always)]
     pub fn start(
         &mut self,
-        grant: &Arc<Grant>,
+        (grant, sessions): (&Arc<Grant>, &Sessions),
         prepared: &Prepared,
         out: &mut Vec<u8>,
     ) -> Option<(Box<Pending>, Next)> {
-        let unfinished = self.first_slice(grant, prepared, out)?;
-        suspend(unfinished, (prepared.id, grant.clone(), Booking::new(&grant.account)), out)
+        let mut unfinished = self.first_slice(grant, prepared, out)?;
+        self.list(&mut unfinished, (grant, sessions), prepared);
+        self.suspend(unfinished, (prepared.id, grant.clone(), Booking::new(&grant.account)), out)
+    }
+
+    /// Puts a call that has outlasted its first slice on its tenant's roster.
+    #[inline(never)]
+    fn list(
+        &mut self,
+        (stage, next): &mut (Stage, Next),
+        (grant, sessions): (&Arc<Grant>, &Sessions),
+        prepared: &Prepared,
+    ) {
+        if let (Stage::Call(_, listed), Path::Call(function, ..) | Path::Resolved(function)) =
+            (stage, prepared.path)
+        {
+            let arrival = Arrival {
+                request: prepared.id,
+                cancels: &sessions.cancels,
+                received: self.answers.since,
+                cpu_time: self.first_call.take().map(|began| began.elapsed()).unwrap_or_default(),
+                next: *next,
+            };
+            *listed = Some(Listed::new(grant, function, arrival, self.waker));
+        }
     }
 
     #[inline(always)]
@@ -57,6 +91,7 @@ impl Executor<'_> {
         match (prepared.path, &prepared.key) {
             (Path::Call(function, args, is_typed), key) => follow(id, out, |out| {
                 let manner = Manner { is_typed, once: None };
+                self.first_call.get_or_insert_with(Instant::now);
                 self.runner.start(
                     (function, tenant),
                     Invocation { args, routing_key: key.as_ref(), manner },
@@ -77,8 +112,10 @@ impl Executor<'_> {
 
     /// Runs the next slice of a request, and leaves in `place` what is then left of it.
     pub fn resume(&mut self, place: &mut Option<Box<Pending>>, slice: &mut Slice<Tenon>) -> Next {
-        let Pending { id, grant, mut stage, booking } =
+        let Pending { id, grant, mut stage, booking, since } =
             *place.take().expect("a request is pending");
+        self.answers.since = if stage.is_asleep() { Instant::now() } else { since };
+        self.answers.count += 1;
         let is_wanted = match stage.is_asleep() && slice.has_client_left() {
             true => Err(Error::new(
                 ErrorKind::Unavailable,
@@ -90,13 +127,22 @@ impl Executor<'_> {
             ((self.turn, self.waker), slice.replies.len(), &mut *slice.replies);
         let unfinished = match (grant.check().and(is_wanted), stage) {
             (Err(error), _) => refuse(out, id, &error),
-            (_, Stage::Call(call)) => follow(id, out, |out| self.runner.resume(call, context, out)),
+            (_, Stage::Call(call, listed)) => {
+                let mut listed = listed.expect("a call is listed when it is first suspended");
+                let mut unfinished = follow(id, out, |out| {
+                    listed.slice(self.waker, || self.runner.resume(call, context, out))
+                });
+                if let Some((Stage::Call(_, place), _)) = unfinished.as_deref_mut() {
+                    *place = Some(listed);
+                }
+                unfinished
+            }
             (_, Stage::Retry(encoded, mut txn)) => {
                 let next = transact(&encoded, &grant.tenant, &mut txn, context, out);
                 (next != Next::Done).then(|| Box::new((Stage::Retry(encoded, txn), next)))
             }
         };
-        let suspended = unfinished.and_then(|it| suspend(it, (id, grant, booking), out));
+        let suspended = unfinished.and_then(|it| self.suspend(it, (id, grant, booking), out));
         self.hold_if_early(start, slice);
         suspended.map_or(Next::Done, |(pending, next)| {
             slice.sleep_for = place.insert(pending).stage.time_left();
@@ -118,6 +164,7 @@ impl Executor<'_> {
         {
             let (invocation, context) =
                 (Invocation { args, routing_key: None, manner }, (self.turn, self.waker));
+            self.first_call.get_or_insert_with(Instant::now);
             return follow(id, out, |out| {
                 self.runner.start((function, tenant), invocation, context, out)
             });
@@ -147,6 +194,21 @@ impl Executor<'_> {
             Box::new((Stage::Retry(encoded.into(), txn), next))
         })
     }
+
+    /// Keeps what is left of a request, unless its tenant has no room for that.
+    #[inline(never)]
+    #[expect(clippy::boxed_local, reason = "the box keeps the results of short requests small")]
+    fn suspend(
+        &mut self,
+        unfinished: Box<(Stage, Next)>,
+        (id, grant, mut booking): (RequestId, Arc<Grant>, Booking),
+        out: &mut Vec<u8>,
+    ) -> Option<(Box<Pending>, Next)> {
+        let (mut stage, next) = *unfinished;
+        booking.update(&mut stage).inspect_err(|error| meter::encode_error(out, id, error)).ok()?;
+        self.answers.count = self.answers.count.saturating_sub(1);
+        Some((Box::new(Pending { id, grant, stage, booking, since: self.answers.since }), next))
+    }
 }
 
 /// Runs a slice of a call, which writes its result straight into its reply.
@@ -167,29 +229,16 @@ fn follow(
         Progress::Ended(Err(error)) => refuse(out, id, &error),
         Progress::Yielded(mut call) => {
             let next = if call.is_queued() { Next::Insist } else { Next::Resume };
-            Some(Box::new((Stage::Call(call), next)))
+            Some(Box::new((Stage::Call(call, None), next)))
         }
-        Progress::SetAside(call) => Some(Box::new((Stage::Call(call), Next::Aside))),
-        Progress::Asleep(call) => Some(Box::new((Stage::Call(call), Next::Sleep))),
-        Progress::Waiting(call) => Some(Box::new((Stage::Call(call), Next::Wait))),
+        Progress::SetAside(call) => Some(Box::new((Stage::Call(call, None), Next::Aside))),
+        Progress::Asleep(call) => Some(Box::new((Stage::Call(call, None), Next::Sleep))),
+        Progress::Waiting(call) => Some(Box::new((Stage::Call(call, None), Next::Wait))),
     }
-}
-
-/// Keeps what is left of a request, unless its tenant has no room for that.
-#[inline(never)]
-#[expect(clippy::boxed_local, reason = "the box keeps the results of short requests small")]
-fn suspend(
-    unfinished: Box<(Stage, Next)>,
-    (id, grant, mut booking): (RequestId, Arc<Grant>, Booking),
-    out: &mut Vec<u8>,
-) -> Option<(Box<Pending>, Next)> {
-    let (mut stage, next) = *unfinished;
-    booking.update(&mut stage).inspect_err(|error| reply::encode_error(out, id, error)).ok()?;
-    Some((Box::new(Pending { id, grant, stage, booking }), next))
 }
 
 #[cold]
 fn refuse(out: &mut Vec<u8>, id: RequestId, error: &Error) -> Unfinished {
-    reply::encode_error(out, id, error);
+    meter::encode_error(out, id, error);
     None
 }

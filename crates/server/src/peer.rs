@@ -61,7 +61,7 @@ impl Peer {
     ) -> Result<(), Error> {
         if self.owner.is_none() {
             match identity {
-                Identity::Operator => account.connections.add(1),
+                Identity::Operator(_) => account.connections.add(1),
                 _ if account.connections.try_take(1) => {}
                 _ => {
                     let limit = account.connections.limit();

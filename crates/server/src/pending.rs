@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tenon_protocol::{Error, ErrorKind, RequestId};
 use tenon_runtime::Call;
@@ -10,6 +10,7 @@ use tenon_store::engine::Txn;
 
 use crate::account::Account;
 use crate::grant::Grant;
+use crate::roster::Listed;
 
 /// However much other tenants hold, a request may have this.
 const SMALL_BYTES: u64 = 64 << 10;
@@ -19,10 +20,13 @@ pub struct Pending {
     pub grant: Arc<Grant>,
     pub stage: Stage,
     pub booking: Booking,
+    /// When its request came, or its function last stopped waiting. Its latency counts from then.
+    pub since: Instant,
 }
 
 pub enum Stage {
-    Call(Call),
+    /// It has its place on the roster from the end of its first slice.
+    Call(Call, Option<Listed>),
     /// The encoded request, between two attempts.
     Retry(Vec<u8>, Box<Txn>),
 }
@@ -31,24 +35,24 @@ impl Stage {
     /// What its transaction holds, with the cold records that it has asked for.
     pub fn transaction_bytes(&mut self) -> usize {
         match self {
-            Self::Call(call) => call.transaction_bytes(),
+            Self::Call(call, _) => call.transaction_bytes(),
             Self::Retry(encoded, txn) => encoded.len() + txn.memory_bytes(),
         }
     }
 
     /// Whether it is a call whose function waits.
     pub fn is_asleep(&mut self) -> bool {
-        if let Self::Call(call) = self { call.is_asleep() } else { false }
+        if let Self::Call(call, _) = self { call.is_asleep() } else { false }
     }
 
     /// If so, the longest that it should be left to sleep.
     pub fn time_left(&mut self) -> Option<Duration> {
-        if let Self::Call(call) = self { call.time_left() } else { None }
+        if let Self::Call(call, _) = self { call.time_left() } else { None }
     }
 
     fn memory_bytes(&mut self) -> u64 {
         let bytes = match self {
-            Self::Call(call) => call.memory_bytes(),
+            Self::Call(call, _) => call.memory_bytes() + Listed::BYTES,
             Self::Retry(..) => size_of::<Txn>() + self.transaction_bytes(),
         };
         (size_of::<Pending>() + bytes) as u64
@@ -59,7 +63,7 @@ impl Pending {
     /// For a request that is kept from running. It starts over later, if it has let go of anything.
     pub fn release(&mut self, is_all: bool) {
         match &mut self.stage {
-            Stage::Call(call) if is_all => call.rewind(),
+            Stage::Call(call, _) if is_all => call.rewind(),
             Stage::Retry(_, txn) if is_all => **txn = Txn::default(),
             _ => {}
         }
@@ -96,7 +100,7 @@ impl Booking {
                 format!("the tenant is at its quota of {what}; send fewer at once, or raise it");
             Err(Error::new(ErrorKind::Limit, message))
         };
-        if matches!(stage, Stage::Call(_)) && !self.is_call {
+        if matches!(stage, Stage::Call(..)) && !self.is_call {
             self.is_call = self.account.calls.try_take(1);
             if !self.is_call {
                 return refuse(format!("{} calls in flight", self.account.calls.limit()));
@@ -123,7 +127,7 @@ impl Booking {
 
     /// Rewinds a call whose records the store has since moved or replaced, if such ones hold too much.
     fn count_stranded(&mut self, stage: &mut Stage) {
-        let Stage::Call(call) = stage else { return };
+        let Stage::Call(call, _) = stage else { return };
         let (share, bytes) = (&self.account.stranded, call.stranded_bytes());
         if bytes != self.stranded_bytes {
             share.add(-(std::mem::take(&mut self.stranded_bytes) as i64));

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
-use tenon_protocol::control::OPERATOR;
+use tenon_protocol::control::{OPERATOR, Standing};
 use tenon_protocol::{Error, ErrorKind, Quotas};
 use tenon_runtime::{Reserved, SavedExtension, saved_extensions, store_error, sweep_extensions};
 use tenon_store::{Store, Table, Tenant, TenantId};
@@ -20,6 +20,8 @@ pub struct SavedTenant {
     pub token_hash: [u8; 32],
     /// The quotas that the operator has set.
     pub quotas: Quotas,
+    /// Whether it is suspended, and which of its extensions are disabled.
+    pub standing: Standing,
     /// Its records.
     pub tenant: Tenant,
     /// Its extensions, by name.
@@ -33,8 +35,8 @@ pub fn saved_tenants(store: &Store) -> Result<Vec<SavedTenant>, Error> {
         // A running server may have deleted it since.
         if let Some(tenant) = store.tenant(record.id()).filter(|_| name != OPERATOR) {
             let extensions = saved_extensions(store, tenant.id())?;
-            let TenantRecord { token_hash, quotas, .. } = record;
-            tenants.push(SavedTenant { name, token_hash, quotas, tenant, extensions });
+            let TenantRecord { token_hash, quotas, standing, .. } = record;
+            tenants.push(SavedTenant { name, token_hash, quotas, standing, tenant, extensions });
         }
     }
     Ok(tenants)
@@ -46,16 +48,25 @@ pub struct TenantRecord {
     id: u32,
     pub token_hash: TokenHash,
     pub quotas: Quotas,
+    pub standing: Standing,
+    pub grace: Option<Grace>,
+}
+
+/// The token before a tenant's present one, and the Unix time until which it holds.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Grace {
+    pub token_hash: TokenHash,
+    pub until_ms: u64,
 }
 
 impl Reserved for TenantRecord {
     const TABLE: Table = Table::new(1);
-    const FORMAT: u8 = 1;
+    const FORMAT: u8 = 2;
 }
 
 impl TenantRecord {
     pub fn new(TenantId(id): TenantId, token_hash: TokenHash, quotas: Quotas) -> Self {
-        Self { id, token_hash, quotas }
+        Self { id, token_hash, quotas, standing: Standing::default(), grace: None }
     }
 
     pub fn id(&self) -> TenantId {

@@ -15,13 +15,15 @@ use tenon_protocol::Url;
 use tenon_runtime::Runtime;
 use tenon_store::{Options, Store};
 
+use crate::Config;
 use crate::account::Resources;
 use crate::control::Control;
 use crate::control_threads::ControlThreads;
 use crate::data_folder::{DataFolder, STORE_FOLDER};
+use crate::monitor::{Exporter, Monitor};
 use crate::service::Tenon;
 use crate::tenants::Tenants;
-use crate::{Config, TlsFiles};
+use crate::tls::Certificates;
 
 /// How many connections may wait to be accepted.
 const BACKLOG: i32 = 4096;
@@ -42,6 +44,9 @@ pub enum StartError {
     /// The address is taken, or not this machine's.
     #[error("cannot listen on {0}: {1}; choose another address with --listen")]
     Listen(SocketAddr, io::Error),
+    /// The same for the address of metrics and health checks.
+    #[error("cannot serve metrics on {0}: {1}; choose another address with --metrics")]
+    Metrics(SocketAddr, io::Error),
     /// The address can be reached from other machines, and there is no TLS.
     #[error(
         "without TLS, tokens and records would cross the network to {0} unencrypted; give --tls-cert and --tls-key, or --allow-plaintext on a network that you trust"
@@ -97,12 +102,14 @@ pub enum StartError {
 /// A running server. Dropping it stops it, as [`stop`](Self::stop) does, but only logs a failure.
 pub struct Server {
     address: SocketAddr,
+    metrics_address: Option<SocketAddr>,
     admin_url: Url,
     default_url: Url,
     running: Option<Running>,
 }
 
 struct Running {
+    exporter: Option<Exporter>,
     pool: Pool<Tenon>,
     threads: ControlThreads,
     /// It has the store, and the lock on the data folder.
@@ -111,6 +118,7 @@ struct Running {
 
 impl Running {
     fn stop(self) -> Result<(), tenon_store::Error> {
+        drop(self.exporter);
         // In this order: the workers feed the control threads, and both write to the store.
         drop(self.pool);
         drop(self.threads);
@@ -128,6 +136,8 @@ pub struct Bound {
     folder: DataFolder,
     listener: TcpListener,
     address: SocketAddr,
+    metrics: Option<(TcpListener, SocketAddr)>,
+    certificates: Option<Arc<Certificates>>,
 }
 
 impl Bound {
@@ -144,21 +154,47 @@ impl Bound {
         {
             return Err(StartError::Plaintext(config.listen));
         }
-        let tls = config.tls.as_ref().map(TlsFiles::load).transpose()?;
+        let certificates = config.tls.as_ref().map(Certificates::load).transpose()?;
+        let tls = certificates.as_ref().map(Certificates::server_config);
         let settings = Settings { tls, steals: config.stealing, steers: config.steering };
         let options = config.store_options(&config.data.join(STORE_FOLDER), workers)?;
         let mut folder = DataFolder::open(&config.data)?;
         let (listener, address) =
             listen(config.listen).map_err(|cause| StartError::Listen(config.listen, cause))?;
+        let metrics = (config.metrics)
+            .map(|address| listen(address).map_err(|cause| StartError::Metrics(address, cause)))
+            .transpose()?;
         folder.endpoint = (config.endpoint(address)?, config.tls.is_some());
-        Ok(Self { config, workers, options, settings, folder, listener, address })
+        Ok(Self {
+            config,
+            workers,
+            options,
+            settings,
+            folder,
+            listener,
+            address,
+            metrics,
+            certificates,
+        })
     }
 
     /// The second half.
     pub fn start(self) -> Result<Server, StartError> {
-        let Self { config, workers, options, settings, folder, listener, address } = self;
+        let Self {
+            config,
+            workers,
+            options,
+            settings,
+            folder,
+            listener,
+            address,
+            metrics,
+            certificates,
+        } = self;
+        let mut monitor = Monitor::new(&config, workers);
         let store = Store::open(match &config.shared_tier {
-            Some(url) => options.shared_tier(tenon_tier::open(url)?, config.disk_cache_bytes),
+            Some(url) => options
+                .shared_tier(monitor.count_tier(tenon_tier::open(url)?), config.disk_cache_bytes),
             None => options,
         })?;
         let runtime = match &config.build_cache {
@@ -166,16 +202,31 @@ impl Bound {
             None => Runtime::new().unwrap_or_else(|_| Runtime::in_folder(folder.builds())),
         };
         let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-        let resources = Resources::new(config.whole_memory_bytes(), descriptors, workers.get());
+        let resources = Resources::new(
+            config.whole_memory_bytes(),
+            descriptors,
+            workers.get(),
+            config.slow_call,
+        );
         let (tenants, [admin_url, default_url]) =
             Tenants::open(store.clone(), runtime.clone(), folder, resources)?;
         let stats = Stats::new(workers);
-        let control = Arc::new(Control { tenants, runtime, store, stats: stats.clone() });
+        let control = Arc::new(Control {
+            tenants,
+            runtime,
+            store,
+            stats: stats.clone(),
+            monitor,
+            certificates,
+        });
         let threads = ControlThreads::start(&control, workers).map_err(StartError::Threads)?;
         let service = Tenon::new(&control, &threads.queues);
         let pool = Pool::start(service, listener, settings, &stats).map_err(StartError::Threads)?;
-        let running = Some(Running { pool, threads, control });
-        Ok(Server { address, admin_url, default_url, running })
+        let (exporter, metrics_address) = metrics.unzip();
+        let exporter = exporter.map(|listener| Exporter::start(listener, &control));
+        let exporter = exporter.transpose().map_err(StartError::Threads)?;
+        let running = Some(Running { exporter, pool, threads, control });
+        Ok(Server { address, metrics_address, admin_url, default_url, running })
     }
 }
 
@@ -196,7 +247,19 @@ impl Server {
         self.address
     }
 
-    /// The operator's URL, as in `admin.url`.
+    /// The address on which it serves metrics and health checks, if it does.
+    pub fn metrics_address(&self) -> Option<SocketAddr> {
+        self.metrics_address
+    }
+
+    /// Reads the certificate and the key again, for the connections that come from now on. After an
+    /// error the old ones stay. Without TLS it does nothing.
+    pub fn reload_certificates(&self) -> Result<(), StartError> {
+        let certificates = self.running.as_ref().and_then(|it| it.control.certificates.as_ref());
+        certificates.map_or(Ok(()), |certificates| certificates.reload())
+    }
+
+    /// The operator's URL, as `admin.url` had it at the start.
     pub fn admin_url(&self) -> &Url {
         &self.admin_url
     }

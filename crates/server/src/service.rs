@@ -7,7 +7,7 @@ use std::task::{Poll, Waker};
 use tenon_dispatch::{Intake, Lookout, Next, Service, Slice};
 use tenon_protocol::control::{self, Command, Token};
 use tenon_protocol::frame::{Header, Kind};
-use tenon_protocol::{Error, ErrorKind, Request, limits, reply};
+use tenon_protocol::{Error, ErrorKind, Request, RequestId, limits};
 use tenon_runtime::{Pace, Runner, store_error};
 use tenon_sandbox_compiler::SOURCE_LIMIT_BYTES;
 use tenon_store::TenantId;
@@ -18,6 +18,7 @@ use crate::batch::Batch;
 use crate::control::Control;
 use crate::control_threads::{Job, Queues};
 use crate::grant::Identity;
+use crate::meter::{self, Answers};
 use crate::operation::Executor;
 use crate::peer::Peer;
 use crate::pending::Pending;
@@ -53,6 +54,7 @@ impl Service for Tenon {
 
     fn local(&self, worker: usize, reviewer: Waker, lookout: Rc<Lookout>) -> Local {
         self.control.tenants.reviewers.lock().push(reviewer);
+        self.control.monitor.dials[worker].attach();
         let runner = Runner::new(Pace::Shared).expect("a new worker gets a stack and a timer");
         let runner = runner.yielding_when(move |now| lookout.sees_arrival(now));
         Local { session: Session::new(worker), runner, txn: Txn::default() }
@@ -102,7 +104,7 @@ impl Service for Tenon {
                 let request = control::Request::decode(&body)?;
                 let id = request.id;
                 if let Err(error) = self.take_command(peer, request, body.len(), intake) {
-                    reply::encode_error(intake.answers, id, &error);
+                    meter::encode_error(intake.answers, id, &error);
                 }
             }
             Kind::Replies => {
@@ -131,6 +133,10 @@ impl Service for Tenon {
     ) -> Result<Next, Error> {
         let Local { session, runner, txn } = local;
 
+        let since = match work {
+            Work::Batch(batch) => batch.received,
+            Work::Request(pending) => pending.as_ref().expect("a request is pending").since,
+        };
         let turn = &session.turn();
         let mut executor = Executor {
             turn,
@@ -138,15 +144,21 @@ impl Service for Tenon {
             txn,
             waker: slice.waker,
             released_epoch: self.released_epoch(),
+            answers: Answers::since(since),
+            first_call: None,
         };
-        match work {
+        let next = match work {
             Work::Batch(batch) => batch.run(&mut executor, slice),
             Work::Request(pending) => Ok(executor.resume(pending, slice)),
-        }
+        };
+        executor.answers.record();
+        next
     }
 
     fn released_epoch(&self) -> u64 {
-        self.control.store.released_epoch()
+        let epoch = self.control.store.released_epoch();
+        meter::note_released(epoch);
+        epoch
     }
 
     fn poll_released(&self, epoch: u64, waker: &Waker) -> Poll<Result<(), Error>> {
@@ -178,6 +190,10 @@ impl Tenon {
             );
             return Err(Error::new(ErrorKind::Limit, message));
         }
+        if let Command::Cancel { request } = command {
+            peer.sessions.cancels.cancel(RequestId(request));
+            return Ok(());
+        }
         let Command::SignIn { name, token } = &command else {
             let identity = peer.sessions.identity(session)?.clone();
             return self.queues.submit(Job { id, identity, command, claim: intake.defer() });
@@ -198,7 +214,7 @@ impl Tenon {
         let identity = self.control.tenants.sign_in(name, token)?;
         let account = match &identity {
             Identity::Tenant(grant) => grant.account.clone(),
-            Identity::Operator => self.operator.clone(),
+            Identity::Operator(_) => self.operator.clone(),
         };
         let is_first = peer.account().is_none();
         let outcome = peer.sign_in(session, identity, &account);

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use tenon_protocol::{Error, ErrorKind, Session};
 
+use crate::cancels::Cancels;
 use crate::grant::{Grant, Identity};
 
 /// Sessions lie in chunks, so that a sign-in copies little when a frame holds the table.
@@ -18,6 +19,8 @@ pub struct Sessions {
     chunks: Vec<Arc<Vec<Option<Identity>>>>,
     /// Whether more than one tenant has signed in.
     pub is_shared: bool,
+    /// Every copy of the table shares it.
+    pub cancels: Arc<Cancels>,
 }
 
 impl Sessions {

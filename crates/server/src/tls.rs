@@ -1,11 +1,15 @@
-//! The server's certificate and key.
+//! The server's certificate and key, which can be read again while it runs.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use parking_lot::RwLock;
 use rustls::ServerConfig;
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::{ClientHello, ResolvesServerCert};
+use rustls::sign::CertifiedKey;
 
 use crate::StartError;
 
@@ -18,27 +22,58 @@ pub struct TlsFiles {
     pub key: PathBuf,
 }
 
+/// What the files held when they were last read with success.
+#[derive(Debug)]
+pub struct Certificates {
+    files: TlsFiles,
+    present: RwLock<Arc<CertifiedKey>>,
+}
+
+impl Certificates {
+    pub fn load(files: &TlsFiles) -> Result<Arc<Self>, StartError> {
+        Ok(Arc::new(Self { files: files.clone(), present: RwLock::new(files.read()?) }))
+    }
+
+    /// Handshakes from now on use what the files hold now. After an error, nothing has changed.
+    pub fn reload(&self) -> Result<(), StartError> {
+        let read = self.files.read()?;
+        *self.present.write() = read;
+        tracing::info!(file = ?self.files.certificates, "reloaded the certificate");
+        Ok(())
+    }
+
+    pub fn server_config(self: &Arc<Self>) -> Arc<ServerConfig> {
+        let builder = ServerConfig::builder_with_provider(provider().into())
+            .with_safe_default_protocol_versions()
+            .expect("ring has the default versions");
+        Arc::new(builder.with_no_client_auth().with_cert_resolver(self.clone()))
+    }
+}
+
+impl ResolvesServerCert for Certificates {
+    fn resolve(&self, _: ClientHello) -> Option<Arc<CertifiedKey>> {
+        Some(self.present.read().clone())
+    }
+}
+
 impl TlsFiles {
-    pub(crate) fn load(&self) -> Result<Arc<ServerConfig>, StartError> {
+    fn read(&self) -> Result<Arc<CertifiedKey>, StartError> {
         let certificates = parse(&self.certificates, |pem| {
             let all: Vec<_> = CertificateDer::pem_slice_iter(pem).collect::<Result<_, _>>()?;
             if all.is_empty() { Err(rustls::pki_types::pem::Error::NoItemsFound) } else { Ok(all) }
         });
         let (certificates, key) = (certificates?, parse(&self.key, PrivateKeyDer::from_pem_slice)?);
-        #[expect(
-            deprecated,
-            reason = "it lacks only post-quantum key exchange; see docs/security.md"
-        )]
-        let provider = rustls::crypto::ring::default_provider();
-        let config = ServerConfig::builder_with_provider(provider.into())
-            .with_safe_default_protocol_versions()
-            .and_then(|builder| builder.with_no_client_auth().with_single_cert(certificates, key));
-        config.map(Arc::new).map_err(|cause| {
+        CertifiedKey::from_der(certificates, key, &provider()).map(Arc::new).map_err(|cause| {
             let cause =
                 format!("it does not fit the certificate in {:?} ({cause})", self.certificates);
             StartError::Tls(self.key.clone(), cause)
         })
     }
+}
+
+#[expect(deprecated, reason = "it lacks only post-quantum key exchange; see docs/security.md")]
+fn provider() -> CryptoProvider {
+    rustls::crypto::ring::default_provider()
 }
 
 fn parse<T>(

@@ -12,6 +12,8 @@ use tenon_runtime::store_error;
 use tenon_store::engine::{Abort, Change, Key, NEVER, PREFETCH_KEYS, Scanned, Seen, Turn, Txn};
 use tenon_store::{Cursor, Table, Tenant, Version};
 
+use crate::meter;
+
 /// A request that conflicts this often in a row gives up its slice.
 const ATTEMPTS_PER_SLICE: usize = 4;
 
@@ -48,7 +50,7 @@ pub fn transact(
         };
         out.truncate(start);
         if let Some(error) = error {
-            reply::encode_error(out, request.id, &error);
+            meter::encode_error(out, request.id, &error);
             return Next::Done;
         }
     }

@@ -107,6 +107,9 @@ impl Driver {
     fn sweep(&self, now: Instant, released: &mut Released) -> bool {
         let mut state = self.0.state.lock();
         let sweep = state.ledger.sweep(now, released);
+        if sweep.has_queued_cancels {
+            self.0.queued.notify_one();
+        }
         let suspect = sweep.any_overdue && !sweep.building;
         state.overdue_since = suspect.then(|| state.overdue_since.unwrap_or(now));
         let give_up = state.overdue_since.map(|since| after(since, self.0.options.connect_timeout));

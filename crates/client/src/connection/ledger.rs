@@ -1,7 +1,7 @@
 //! The requests in flight: who waits for each, until when, and what became of it. No I/O.
 
 use std::task::{Poll, Waker};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use slab::Slab;
@@ -13,6 +13,9 @@ use super::outbox::Outbox;
 use super::sessions::Sessions;
 use crate::message::{Body, Message};
 use crate::{Error, ErrorKind, Result};
+
+/// A call that is overdue is cancelled, and then has this long for the reply that says what came of it.
+const CANCEL_TIME: Duration = Duration::from_millis(250);
 
 /// What became of a request.
 pub(super) enum Outcome {
@@ -47,6 +50,20 @@ struct Debt {
     deadline: Instant,
     is_push: bool,
     is_sign_in: bool,
+    /// It is a call, so it may be waiting on the server, and no cancel has been sent.
+    needs_cancel: bool,
+}
+
+impl Debt {
+    /// Tells the server to stop waiting, if it may be. Returns whether that has been queued.
+    fn cancel(&mut self, key: usize, outbox: &mut Outbox) -> bool {
+        let needs_cancel = std::mem::take(&mut self.needs_cancel);
+        if needs_cancel {
+            let cancel = Command::Cancel { request: key as u32 };
+            outbox.add_command(RequestId(key as u32), self.session, cancel);
+        }
+        needs_cancel
+    }
 }
 
 enum Caller {
@@ -69,6 +86,7 @@ pub(super) struct Sweep {
     pub any_overdue: bool,
     /// A push is still in time, so the server has a reason to be silent.
     pub building: bool,
+    pub has_queued_cancels: bool,
 }
 
 impl Ledger {
@@ -92,11 +110,12 @@ impl Ledger {
         let is_push = matches!(message.body, Body::Control(Command::Push { .. }));
         let round = self.outbox.round;
         let mut left = message.requests;
-        self.outbox.add(message, session, || {
+        self.outbox.add(message, session, |needs_cancel| {
             // The last request of a pipeline is the last to run, so it carries the permits.
             left -= 1;
             let permits = if left == 0 { permits } else { 0 };
-            let debt = Some(Debt { session, round, permits, deadline, is_push, is_sign_in });
+            let debt =
+                Some(Debt { session, round, permits, deadline, is_push, is_sign_in, needs_cancel });
             let id =
                 RequestId(self.slots.insert(Slot { debt, caller: Caller::Waiting(None) }) as u32);
             each_id(id);
@@ -116,9 +135,17 @@ impl Ledger {
         Poll::Pending
     }
 
+    /// Gives up a request before its outcome is collected. Returns whether a cancel has been queued.
+    pub fn abandon(&mut self, id: RequestId) -> bool {
+        let debt = self.slots[id.0 as usize].debt.as_mut();
+        let has_queued = debt.is_some_and(|debt| debt.cancel(id.0 as usize, &mut self.outbox));
+        self.leave(id);
+        has_queued
+    }
+
     /// Notes that nobody waits for a request any more.
     #[inline]
-    pub fn leave(&mut self, id: RequestId) -> Option<Outcome> {
+    fn leave(&mut self, id: RequestId) -> Option<Outcome> {
         let slot = &mut self.slots[id.0 as usize];
         let caller = std::mem::replace(&mut slot.caller, Caller::Gone);
         if slot.debt.is_none() {
@@ -158,8 +185,12 @@ impl Ledger {
     /// its outcome is unknown too.
     pub fn sweep(&mut self, now: Instant, released: &mut Released) -> Sweep {
         let mut sweep = Sweep::default();
-        for (_, slot) in &mut self.slots {
-            let Some(Debt { deadline, is_push, .. }) = slot.debt else { continue };
+        for (key, slot) in &mut self.slots {
+            let Some(debt) = &mut slot.debt else { continue };
+            if debt.deadline <= now && debt.cancel(key, &mut self.outbox) {
+                (debt.deadline, sweep.has_queued_cancels) = (now + CANCEL_TIME, true);
+            }
+            let Debt { deadline, is_push, .. } = *debt;
             if deadline > now {
                 sweep.next_deadline = Some(sweep.next_deadline.unwrap_or(deadline).min(deadline));
                 sweep.building |= is_push;

@@ -202,8 +202,10 @@ impl Channel {
     ) -> Result<()> {
         loop {
             match self.queue_unless_refused(message, deadline, &mut each_id).await {
-                // The tenant had too many connections when this one was made again.
-                Err(refusal) if refusal.kind() == ErrorKind::Limit => {
+                // The tenant had too many connections, or was suspended, when this one was made again.
+                Err(refusal)
+                    if matches!(refusal.kind(), ErrorKind::Limit | ErrorKind::Suspended) =>
+                {
                     Box::pin(self.sign_in_again(deadline)).await?;
                 }
                 queued => return queued,
@@ -328,8 +330,8 @@ impl Future for Ticket<'_> {
 impl Drop for Ticket<'_> {
     #[inline]
     fn drop(&mut self) {
-        if let Some(id) = self.id {
-            self.shared.state.lock().ledger.leave(id);
+        if self.id.is_some_and(|id| self.shared.state.lock().ledger.abandon(id)) {
+            self.shared.queued.notify_one();
         }
     }
 }

@@ -1,7 +1,8 @@
 //! The buffer that all callers encode into, and that the writer takes whole.
 
+use tenon_protocol::control::{self, Command};
 use tenon_protocol::frame::{self, Kind, Open, View};
-use tenon_protocol::{Request, RequestId, Session, control};
+use tenon_protocol::{Operation, Request, RequestId, Session};
 
 use crate::message::{Body, Message};
 
@@ -21,9 +22,14 @@ impl Outbox {
         self.bytes.is_empty()
     }
 
-    /// Appends a message, each of its requests under the next of `ids`.
+    /// Appends a message, each of its requests under the next of `ids`, which is told if it is a call.
     #[inline]
-    pub fn add(&mut self, message: &Message, session: Session, mut ids: impl FnMut() -> RequestId) {
+    pub fn add(
+        &mut self,
+        message: &Message,
+        session: Session,
+        mut ids: impl FnMut(bool) -> RequestId,
+    ) {
         match message.body {
             Body::Operation(operation) => {
                 let open_bytes = self.batch.as_ref().map(|batch| batch.body_bytes(&self.bytes));
@@ -31,23 +37,27 @@ impl Outbox {
                     self.end_batch();
                     self.batch = Some(frame::begin(&mut self.bytes, Kind::Batch, View::SINGLE));
                 }
-                Request { id: ids(), session, operation }.encode(&mut self.bytes);
+                Request { id: ids(is_call(operation)), session, operation }.encode(&mut self.bytes);
             }
             Body::Pipeline(mut requests) => {
                 self.end_batch();
                 let frame = frame::begin(&mut self.bytes, Kind::Pipeline, View::SINGLE);
                 while !requests.is_empty() {
                     let request = Request::decode(&mut requests).expect("the pipeline encoded it");
-                    Request { id: ids(), session, ..request }.encode(&mut self.bytes);
+                    let id = ids(is_call(request.operation));
+                    Request { id, session, ..request }.encode(&mut self.bytes);
                 }
                 frame.finish(&mut self.bytes);
             }
             Body::Control(command) => {
-                self.end_batch();
-                let request = control::Request { id: ids(), session, command: command.clone() };
-                request.encode_frame(&mut self.bytes);
+                self.add_command(ids(false), session, command.clone());
             }
         }
+    }
+
+    pub fn add_command(&mut self, id: RequestId, session: Session, command: Command) {
+        self.end_batch();
+        control::Request { id, session, command }.encode_frame(&mut self.bytes);
     }
 
     /// Swaps the whole frames for the empty buffer `spare`.
@@ -62,4 +72,9 @@ impl Outbox {
             batch.finish(&mut self.bytes);
         }
     }
+}
+
+#[inline]
+fn is_call(operation: Operation) -> bool {
+    matches!(operation, Operation::Call { .. })
 }

@@ -1,21 +1,25 @@
-//! The tenants by name, and their tokens, of which only hashes are kept. Workers read the map
-//! in memory; each change is committed to the store before it shows there.
+//! The tenants by name. Workers read the map in memory; each change is committed to the store
+//! before it shows there.
 
-use std::collections::BTreeMap;
+mod standing;
+mod tokens;
+
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::task::Waker;
 
 use parking_lot::{Mutex, RwLock};
-use sha2::{Digest, Sha256};
 use tenon_protocol::control::{OPERATOR, TenantInfo, Token};
+use tenon_protocol::monitor::TenantUse;
 use tenon_protocol::{Error, ErrorKind, QuotaChanges, Quotas, Url};
 use tenon_runtime::{Extensions, Runtime, check_name, quoted, store_error};
 use tenon_store::{Store, Tenant, TenantId};
 
+use self::tokens::{hash, new_token};
 use crate::StartError;
 use crate::account::Resources;
 use crate::data_folder::DataFolder;
-use crate::grant::{Grant, Identity};
+use crate::grant::{Grant, Office};
 use crate::saved::{self, TenantRecord, TokenHash};
 
 /// The tenant that every server has.
@@ -25,13 +29,21 @@ const DEFAULT: &str = "default";
 #[derive(Clone)]
 struct Member {
     grant: Arc<Grant>,
+    /// That of the token before, during its grace period.
+    former: Option<Arc<Grant>>,
     record: TenantRecord,
 }
 
 impl Member {
     fn info(&self) -> TenantInfo {
         let Grant { name, account, extensions, .. } = &*self.grant;
-        account.info(name, self.record.quotas.clone(), extensions)
+        let TenantRecord { quotas, standing, grace, .. } = self.record.clone();
+        let old_token_until_ms = grace.map(|grace| grace.until_ms);
+        TenantInfo { standing, old_token_until_ms, ..account.info(name, quotas, extensions) }
+    }
+
+    fn grants(&self) -> impl Iterator<Item = &Arc<Grant>> {
+        self.former.iter().chain([&self.grant])
     }
 }
 
@@ -39,7 +51,9 @@ pub struct Tenants {
     members: RwLock<BTreeMap<String, Member>>,
     /// Held for the whole of a change, which waits for the disk, so that `members` need not be.
     changing: Mutex<()>,
-    operator_hash: TokenHash,
+    operator: RwLock<(TokenHash, Arc<Office>)>,
+    /// The tenants that have an old token, and the Unix time until which that holds.
+    graces: Mutex<HashMap<String, u64>>,
     pub resources: Resources,
     /// Each has a worker close the connections of tokens that no longer hold.
     pub reviewers: Mutex<Vec<Waker>>,
@@ -61,19 +75,26 @@ impl Tenants {
         if let Err(cause) = saved::sweep(&store, &records) {
             tracing::warn!(%cause, "what is left of deleted tenants stays until the next start");
         }
-        let (members, changing, operator_hash, reviewers) = Default::default();
-        let mut tenants =
-            Self { members, changing, operator_hash, resources, reviewers, store, runtime, folder };
+        let (members, changing, operator, graces, reviewers) = Default::default();
+        let mut tenants = Self {
+            members,
+            changing,
+            operator,
+            graces,
+            resources,
+            reviewers,
+            store,
+            runtime,
+            folder,
+        };
         let urls = [
             tenants.keep_url(OPERATOR, TenantId::RESERVED, &mut records)?,
             tenants.keep_url(DEFAULT, TenantId::DEFAULT, &mut records)?,
         ];
         for (name, record) in records {
             match tenants.store.tenant(record.id()) {
-                _ if name == OPERATOR => tenants.operator_hash = record.token_hash,
-                Some(tenant) => {
-                    tenants.enrol(Member { grant: tenants.load(&name, &tenant)?, record })
-                }
+                _ if name == OPERATOR => tenants.operator.get_mut().0 = record.token_hash,
+                Some(tenant) => tenants.enrol(Member::new(tenants.load(&name, &tenant)?, record)),
                 None => return Err(StartError::TenantMissing(name)),
             }
         }
@@ -93,8 +114,9 @@ impl Tenants {
             Some(url) if Some(hash(&url.token)) == saved_hash => url.token.clone(),
             _ => {
                 let token = new_token();
-                let quotas = records.get(name).map(|it| it.quotas.clone()).unwrap_or_default();
-                let record = TenantRecord::new(id, hash(&token), quotas);
+                let new = || TenantRecord::new(id, TokenHash::default(), Quotas::new());
+                let mut record = records.get(name).cloned().unwrap_or_else(new);
+                (record.token_hash, record.grace) = (hash(&token), None);
                 record.save(&self.store, name)?;
                 if records.insert(name.to_owned(), record).is_some() {
                     tracing::warn!("{name}.url was missing or wrong, so {name} has a new token");
@@ -110,22 +132,6 @@ impl Tenants {
         Ok(url)
     }
 
-    pub fn sign_in(&self, name: &str, token: &Token) -> Result<Identity, Error> {
-        let token_hash = hash(token);
-        let identity = match name {
-            OPERATOR => (token_hash == self.operator_hash).then_some(Identity::Operator),
-            _ => (self.members.read().get(name))
-                .filter(|member| member.record.token_hash == token_hash)
-                .map(|member| Identity::Tenant(member.grant.clone())),
-        };
-        identity.ok_or_else(|| {
-            Error::new(
-                ErrorKind::Unauthorized,
-                "the tenant's name or token is wrong; check the URL",
-            )
-        })
-    }
-
     pub fn info(&self, name: &str) -> Result<TenantInfo, Error> {
         Ok(self.find(name)?.info())
     }
@@ -139,6 +145,20 @@ impl Tenants {
     pub fn list(&self) -> Vec<TenantInfo> {
         let members: Vec<_> = self.members.read().values().cloned().collect();
         members.iter().map(Member::info).collect()
+    }
+
+    /// The present grant of each tenant, by name.
+    pub fn grants(&self) -> Vec<Arc<Grant>> {
+        self.members.read().values().map(|member| member.grant.clone()).collect()
+    }
+
+    pub fn grant(&self, name: &str) -> Result<Arc<Grant>, Error> {
+        Ok(self.find(name)?.grant)
+    }
+
+    pub fn usage(&self) -> Vec<TenantUse> {
+        let usage = |it: &Arc<Grant>| it.account.usage(&it.name, &it.tenant, it.is_suspended());
+        self.grants().iter().map(usage).collect()
     }
 
     pub fn create(&self, name: &str, quotas: Quotas) -> Result<Token, Error> {
@@ -158,7 +178,7 @@ impl Tenants {
         let (id, token) = (tenant.id(), new_token());
         let record = TenantRecord::new(id, hash(&token), quotas);
         let saved =
-            self.load(name, &tenant).and_then(|grant| self.commit(Member { grant, record }));
+            self.load(name, &tenant).and_then(|grant| self.commit(Member::new(grant, record)));
         // The record may have been committed for all that, and must never outlast its tenant.
         if saved.is_err() && TenantRecord::delete(&self.store, name).is_ok() {
             _ = self.store.remove_tenant(id);
@@ -183,28 +203,6 @@ impl Tenants {
         Ok(member.info())
     }
 
-    pub fn rotate(&self, name: &str) -> Result<Token, Error> {
-        let (_changing, token) = (self.changing.lock(), new_token());
-        let draft =
-            (name == DEFAULT).then(|| self.folder.draft_url(&self.folder.url(name, token.clone())));
-        let draft = draft.transpose().map_err(|cause| {
-            Error::new(ErrorKind::Unavailable, format!("cannot write {DEFAULT}.url: {cause}"))
-        })?;
-        self.replace_token(name, hash(&token))?;
-        if let Some(Err(cause)) = draft.map(|draft| draft.publish()) {
-            tracing::warn!(%cause, "cannot replace {DEFAULT}.url; the next start issues a new token");
-        }
-        tracing::info!(tenant = name, "rotated a token");
-        Ok(token)
-    }
-
-    /// Makes the token with this hash the tenant's only one. For `default`, that lasts until the
-    /// next start unless `default.url` holds the token.
-    pub fn set_token_hash(&self, name: &str, token_hash: TokenHash) -> Result<(), Error> {
-        let _changing = self.changing.lock();
-        self.replace_token(name, token_hash)
-    }
-
     pub fn delete(&self, name: &str) -> Result<(), Error> {
         if name == DEFAULT {
             let message =
@@ -212,10 +210,12 @@ impl Tenants {
             return Err(Error::new(ErrorKind::Invalid, message));
         }
         let _changing = self.changing.lock();
-        let grant = self.find(name)?.grant;
+        let member = self.find(name)?;
         TenantRecord::delete(&self.store, name)?;
         self.members.write().remove(name);
-        self.revoke(&grant);
+        self.graces.lock().remove(name);
+        member.grants().for_each(|grant| self.revoke(grant));
+        let grant = member.grant;
         // In this order, so that a push that is under way cannot save an extension afterwards.
         let removed = self.store.remove_tenant(grant.tenant.id()).map_err(store_error);
         if let Err(cause) = removed.and_then(|()| grant.extensions.clear()) {
@@ -235,48 +235,36 @@ impl Tenants {
         Ok(Grant::new(name, extensions, account))
     }
 
-    fn replace_token(&self, name: &str, token_hash: TokenHash) -> Result<(), Error> {
-        let Member { grant: old, mut record } = self.find(name)?;
-        if std::mem::replace(&mut record.token_hash, token_hash) != token_hash {
-            let grant = Grant::new(name, old.extensions.clone(), old.account.clone());
-            self.commit(Member { grant, record })?;
-            self.revoke(&old);
-        }
-        Ok(())
-    }
-
     fn commit(&self, member: Member) -> Result<(), Error> {
         member.record.save(&self.store, &member.grant.name)?;
         self.enrol(member);
         Ok(())
     }
 
-    /// Puts a tenant's grant and quotas in force.
+    /// Puts a tenant's grants, quotas and standing in force.
     fn enrol(&self, member: Member) {
         let Grant { name, account, extensions, .. } = &*member.grant;
-        account.set_quotas(&member.record.quotas, extensions);
+        let TenantRecord { quotas, standing, grace, .. } = &member.record;
+        account.set_quotas(quotas, extensions);
+        extensions.set_disabled(&standing.disabled);
+        member.grants().for_each(|grant| grant.set_suspended(standing.is_suspended));
+        self.graces.lock().extend(grace.map(|grace| (name.clone(), grace.until_ms)));
         self.members.write().insert(name.clone(), member);
     }
 
     fn revoke(&self, grant: &Grant) {
         grant.revoke();
         grant.tenant.end_watches();
+        self.review_connections();
+    }
+
+    fn review_connections(&self) {
         self.reviewers.lock().iter().for_each(Waker::wake_by_ref);
     }
 }
 
 fn check_quotas(quotas: &Quotas) -> Result<(), Error> {
     quotas.iter().try_for_each(|(quota, value)| quota.check(*value))
-}
-
-fn new_token() -> Token {
-    let mut bytes = [0; 24];
-    getrandom::fill(&mut bytes).expect("the system has a source of randomness");
-    Token(hex::encode(bytes))
-}
-
-fn hash(token: &Token) -> TokenHash {
-    Sha256::digest(&token.0).into()
 }
 
 fn no_tenant(name: &str) -> Error {

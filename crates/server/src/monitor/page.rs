@@ -1,0 +1,158 @@
+//! Writes a [`Sample`] as OpenMetrics text. The only words of a tenant's in it are tenants' names,
+//! which are letters, digits, `_` and `-`.
+
+use std::fmt;
+
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, MetricEncoder, NoLabelSet, text};
+use prometheus_client::metrics::MetricType::{self, Counter, Gauge};
+use prometheus_client::registry::Registry;
+use tenon_protocol::control::WorkerInfo;
+use tenon_protocol::monitor::{LATENCY_BOUNDS_US, Sample, TenantUse};
+
+use super::series::Series;
+
+pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+/// A metric with one series for each `T`: its type, name, help and value.
+type Metric<T> = (MetricType, &'static str, &'static str, fn(&T) -> Option<u64>);
+
+/// A metric whose name ends like this has its value in microseconds until it is written.
+const SECONDS: &str = "_seconds";
+
+#[rustfmt::skip]
+const OF_SERVER: &[Metric<Sample>] = &[
+    (Gauge, "start_time_seconds", "When the server started, since the Unix epoch", |it| Some(it.started_ms * 1000)),
+    (Counter, "requests", "Requests that were answered", |it| Some(it.latencies.iter().sum())),
+    (Counter, "slow_calls", "Calls that the slow-call log took", |it| Some(it.slow_calls)),
+    (Gauge, "tenants", "Tenants", |it| Some(it.tenants.len() as u64)),
+    (Gauge, "suspended_tenants", "Tenants that are suspended", |it| total(it, |it| it.is_suspended.into())),
+    (Gauge, "connections", "Connections of tenants", |it| total(it, |it| it.connections)),
+    (Gauge, "calls", "Calls that run for long or wait", |it| total(it, |it| it.calls)),
+    (Gauge, "records", "Records of all tenants", |it| total(it, |it| it.records)),
+    (Gauge, "stored_bytes", "What those records and extensions take, in whichever tier", |it| total(it, |it| it.stored_bytes)),
+    (Gauge, "memory_limit_bytes", "The most that the process may take", |it| Some(it.memory.limit_bytes)),
+    (Gauge, "memory_resident_bytes", "What the process has in memory", |it| Some(it.memory.resident_bytes)),
+    (Gauge, "memory_store_bytes", "Memory of records and indexes", |it| Some(it.memory.store_bytes)),
+    (Gauge, "disk_used_bytes", "What the store takes on disk", |it| Some(it.disk?.used_bytes)),
+    (Gauge, "disk_free_bytes", "What its file system has left", |it| Some(it.disk?.free_bytes)),
+    (Counter, "shared_tier_written_bytes", "Bytes uploaded", |it| Some(it.shared_tier?.written_bytes)),
+    (Counter, "shared_tier_read_bytes", "Bytes downloaded", |it| Some(it.shared_tier?.read_bytes)),
+    (Counter, "shared_tier_errors", "Operations on the shared tier that failed", |it| Some(it.shared_tier?.errors)),
+    (Gauge, "builds_running", "Pushes under way", |it| Some(it.builds.running)),
+    (Counter, "build_seconds", "Time that pushes took", |it| Some(it.builds.time_us)),
+    (Gauge, "loaded_libraries", "Extensions' libraries that are loaded", |it| Some(it.builds.loaded_libraries)),
+];
+
+#[rustfmt::skip]
+const OF_WORKER: &[Metric<WorkerInfo>] = &[
+    (Counter, "worker_busy_seconds", "Time spent on requests", |it| Some(it.busy_us)),
+    (Counter, "worker_slices", "Time slices run", |it| Some(it.slices)),
+    (Counter, "worker_stolen_tasks", "Tasks taken from other workers", |it| Some(it.stolen)),
+];
+
+#[rustfmt::skip]
+const OF_TENANT: &[Metric<TenantUse>] = &[
+    (Counter, "tenant_requests", "Requests made", |it| Some(it.requests)),
+    (Counter, "tenant_throttled_requests", "Requests refused for their rate", |it| Some(it.throttled_requests)),
+    (Counter, "tenant_cpu_seconds", "Workers' time used", |it| Some(it.cpu_time_us)),
+    (Gauge, "tenant_records", "Records", |it| Some(it.records)),
+    (Gauge, "tenant_stored_bytes", "What records and extensions take", |it| Some(it.stored_bytes)),
+    (Gauge, "tenant_connections", "Connections", |it| Some(it.connections)),
+    (Gauge, "tenant_calls", "Calls that run for long or wait", |it| Some(it.calls)),
+];
+
+const ERRORS: Metric<u64> =
+    (Counter, "errors", "Requests and sign-ins that failed", |it| Some(*it));
+const BUILDS: Metric<u64> = (Counter, "builds", "Pushes that have ended", |it| Some(*it));
+
+fn total(sample: &Sample, of: fn(&TenantUse) -> u64) -> Option<u64> {
+    Some(sample.tenants.iter().map(of).sum())
+}
+
+/// What one scrape remembers for the next.
+#[derive(Default)]
+pub struct Page(Series);
+
+impl Page {
+    pub fn render(&mut self, sample: Sample) -> String {
+        let tenants = self.0.update(sample.tenants.clone());
+        let (mut registry, mut page) = (Registry::with_prefix("tenon"), String::new());
+        registry.register_collector(Box::new(Scrape { sample, tenants }));
+        text::encode(&mut page, &registry).expect("a string takes any text");
+        page
+    }
+}
+
+#[derive(Debug)]
+struct Scrape {
+    sample: Sample,
+    /// Those that are shown.
+    tenants: Vec<TenantUse>,
+}
+
+impl Collector for Scrape {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        let (Self { sample, tenants }, encoder) = (self, &mut encoder);
+        write(encoder, OF_SERVER, None, [("", sample)])?;
+        let errors = sample.errors.iter().map(|(kind, count)| (kind, count));
+        write(encoder, &[ERRORS], Some("kind"), errors)?;
+        let builds = &sample.builds;
+        let outcomes = [
+            ("accepted", &builds.accepted),
+            ("refused", &builds.refused),
+            ("failed", &builds.failed),
+        ];
+        write(encoder, &[BUILDS], Some("outcome"), outcomes)?;
+        write(encoder, OF_WORKER, Some("worker"), sample.workers.iter().enumerate())?;
+        write(encoder, OF_TENANT, Some("tenant"), tenants.iter().map(|it| (&it.name, it)))?;
+
+        let bounds = LATENCY_BOUNDS_US.into_iter().map(seconds).chain([f64::MAX]);
+        let buckets: Vec<_> = bounds.zip(sample.latencies.iter().copied()).collect();
+        let help = "Time from reading a request to having its reply ready and durable";
+        let (sum, count) = (seconds(sample.latency_sum_us), sample.latencies.iter().sum());
+        (encoder.encode_descriptor(
+            "request_duration_seconds",
+            help,
+            None,
+            MetricType::Histogram,
+        )?)
+        .encode_histogram::<NoLabelSet>(sum, count, &buckets, None)
+    }
+}
+
+/// Writes each of `metrics` for each of `subjects`, which `label` tells apart.
+fn write<'a, T: 'a>(
+    encoder: &mut DescriptorEncoder,
+    metrics: &[Metric<T>],
+    label: Option<&str>,
+    subjects: impl IntoIterator<Item = (impl ToString, &'a T)> + Clone,
+) -> fmt::Result {
+    for (kind, name, help, value) in metrics {
+        let values = subjects.clone().into_iter().filter_map(|(id, it)| Some((id, value(it)?)));
+        let mut values = values.peekable();
+        if values.peek().is_none() {
+            continue;
+        }
+        let mut family = encoder.encode_descriptor(name, help, None, *kind)?;
+        for (id, value) in values {
+            let encode = |series: &mut MetricEncoder| match (kind, name.ends_with(SECONDS)) {
+                (Counter, true) => {
+                    series.encode_counter::<NoLabelSet, _, u64>(&seconds(value), None)
+                }
+                (Counter, false) => series.encode_counter::<NoLabelSet, _, u64>(&value, None),
+                (_, true) => series.encode_gauge(&seconds(value)),
+                (_, false) => series.encode_gauge(&value),
+            };
+            match label {
+                Some(label) => encode(&mut family.encode_family(&[(label, id.to_string())])?),
+                None => encode(&mut family),
+            }?;
+        }
+    }
+    Ok(())
+}
+
+fn seconds(us: u64) -> f64 {
+    us as f64 / 1e6
+}

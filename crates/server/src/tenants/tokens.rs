@@ -1,0 +1,142 @@
+//! Signs in with a token, and replaces one. Only their hashes are kept.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use sha2::{Digest, Sha256};
+use tenon_protocol::control::{OPERATOR, Token};
+use tenon_protocol::{Error, ErrorKind, Quotas};
+use tenon_store::{Clock, SystemClock, TenantId};
+
+use super::{DEFAULT, Member, Tenants};
+use crate::grant::{Grant, Identity, Office};
+use crate::saved::{Grace, TenantRecord, TokenHash};
+
+impl Tenants {
+    pub fn sign_in(&self, name: &str, token: &Token) -> Result<Identity, Error> {
+        let token_hash = hash(token);
+        let identity = if name == OPERATOR {
+            let (operator_hash, office) = &*self.operator.read();
+            (token_hash == *operator_hash).then(|| Identity::Operator(office.clone()))
+        } else {
+            let members = self.members.read();
+            members.get(name).and_then(|it| it.grant_for(token_hash)).map(Identity::Tenant)
+        };
+        let message = "the tenant's name or token is wrong; check the URL";
+        let identity = identity.ok_or_else(|| Error::new(ErrorKind::Unauthorized, message))?;
+        identity.check()?;
+        Ok(identity)
+    }
+
+    /// The present token holds for `grace` more. One before it stops now.
+    pub fn rotate(&self, name: &str, grace: Duration) -> Result<Token, Error> {
+        let token = self.issue(name, |token_hash| self.replace_token(name, token_hash, grace))?;
+        tracing::info!(tenant = name, ?grace, "rotated a token");
+        Ok(token)
+    }
+
+    pub fn rotate_operator(&self) -> Result<Token, Error> {
+        let token = self.issue(OPERATOR, |token_hash| {
+            let record = TenantRecord::new(TenantId::RESERVED, token_hash, Quotas::new());
+            record.save(&self.store, OPERATOR)?;
+            let new = (token_hash, Arc::<Office>::default());
+            std::mem::replace(&mut *self.operator.write(), new).1.revoke();
+            self.review_connections();
+            Ok(())
+        })?;
+        tracing::warn!("replaced the operator's token");
+        Ok(token)
+    }
+
+    /// Makes the token with this hash the tenant's only one. For `default`, that lasts until the
+    /// next start unless `default.url` holds the token.
+    pub fn set_token_hash(&self, name: &str, token_hash: TokenHash) -> Result<(), Error> {
+        let _changing = self.changing.lock();
+        self.replace_token(name, token_hash, Duration::ZERO)
+    }
+
+    /// Ends the grace periods that are over, and replaces the operator's token if the data folder
+    /// asks for that.
+    pub fn tend_tokens(&self) {
+        let now_ms = SystemClock.now_ms();
+        let due: Vec<_> = self.graces.lock().extract_if(|_, until| *until <= now_ms).collect();
+        for (name, _) in due {
+            let _changing = self.changing.lock();
+            let Ok(mut member) = self.find(&name) else { continue };
+            if member.record.grace.take_if(|grace| grace.until_ms <= now_ms).is_some() {
+                member.former.take().inspect(|former| self.revoke(former));
+                // Were the record left, the token would be back if the clock were set back.
+                self.commit(member).unwrap_or_else(|cause| tracing::warn!(%cause, "cannot save"));
+                tracing::info!(tenant = name, "an old token's grace period is over");
+            }
+        }
+        if self.folder.take_wish_for_token()
+            && let Err(cause) = self.rotate_operator()
+        {
+            tracing::error!(%cause, "cannot replace the operator's token");
+        }
+    }
+
+    /// Makes a token, has `install` put its hash in force, and keeps the URL file right if `name` has one.
+    fn issue(
+        &self,
+        name: &str,
+        install: impl FnOnce(TokenHash) -> Result<(), Error>,
+    ) -> Result<Token, Error> {
+        let (_changing, token) = (self.changing.lock(), new_token());
+        let draft = matches!(name, DEFAULT | OPERATOR)
+            .then(|| self.folder.draft_url(&self.folder.url(name, token.clone())));
+        let draft = draft.transpose().map_err(|cause| {
+            Error::new(ErrorKind::Unavailable, format!("cannot write {name}.url: {cause}"))
+        })?;
+        install(hash(&token))?;
+        if let Some(Err(cause)) = draft.map(|draft| draft.publish()) {
+            tracing::warn!(%cause, "cannot replace {name}.url; the next start issues a new token");
+        }
+        Ok(token)
+    }
+
+    fn replace_token(&self, name: &str, new: TokenHash, grace: Duration) -> Result<(), Error> {
+        let Member { grant: old, former: older, mut record } = self.find(name)?;
+        let token_hash = std::mem::replace(&mut record.token_hash, new);
+        if token_hash == new {
+            return Ok(());
+        }
+        let grace_ms = grace.as_millis().try_into().unwrap_or(u64::MAX);
+        let until_ms = SystemClock.now_ms().saturating_add(grace_ms);
+        record.grace = (grace_ms > 0).then_some(Grace { token_hash, until_ms });
+        let (grant, former) = (twin(&old), (grace_ms > 0).then(|| old.clone()));
+        self.commit(Member { grant, former, record })?;
+        older.iter().chain((grace_ms == 0).then_some(&old)).for_each(|it| self.revoke(it));
+        Ok(())
+    }
+}
+
+impl Member {
+    pub(super) fn new(grant: Arc<Grant>, record: TenantRecord) -> Self {
+        Self { former: record.grace.map(|_| twin(&grant)), grant, record }
+    }
+
+    fn grant_for(&self, token_hash: TokenHash) -> Option<Arc<Grant>> {
+        if token_hash == self.record.token_hash {
+            return Some(self.grant.clone());
+        }
+        let holds = |it: Grace| it.token_hash == token_hash && SystemClock.now_ms() < it.until_ms;
+        self.former.clone().filter(|_| self.record.grace.is_some_and(holds))
+    }
+}
+
+/// A grant for another token of the same tenant.
+fn twin(grant: &Grant) -> Arc<Grant> {
+    Grant::new(&grant.name, grant.extensions.clone(), grant.account.clone())
+}
+
+pub(super) fn new_token() -> Token {
+    let mut bytes = [0; 24];
+    getrandom::fill(&mut bytes).expect("the system has a source of randomness");
+    Token(hex::encode(bytes))
+}
+
+pub(super) fn hash(token: &Token) -> TokenHash {
+    Sha256::digest(&token.0).into()
+}
