@@ -73,6 +73,11 @@ impl Function {
         self.log.append(self.name(), tenant.now_ms(), lines, self.limits.log_bytes_per_sec);
     }
 
+    /// Its name, as `extension.function`.
+    pub fn full_name(&self) -> &str {
+        &self.full_name
+    }
+
     pub(crate) fn name(&self) -> &str {
         self.full_name.split_once('.').map_or(&self.full_name, |(_, name)| name)
     }
@@ -126,7 +131,7 @@ pub enum Unloaded {
     Dormant,
     /// Its callers get this error until then, when it is tried again.
     Failed(Error, Instant),
-    /// Its callers get this error until it is pushed again.
+    /// Its callers get this error until it is pushed again, or enabled.
     Disabled(Error),
 }
 
