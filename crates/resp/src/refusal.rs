@@ -9,13 +9,13 @@ const QUOTED_BYTES: usize = 256;
 
 /// An error's text, which starts with its code.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Refusal(Vec<u8>);
+pub struct Refusal(Box<(ErrorKind, Vec<u8>)>);
 
 impl Refusal {
     /// Its text is all of `parts`.
     #[cold]
     pub fn of(parts: &[&[u8]]) -> Self {
-        Self(parts.concat())
+        Self(Box::new((ErrorKind::Invalid, parts.concat())))
     }
 
     /// One that has a client's `arg` between two texts.
@@ -36,14 +36,19 @@ impl Refusal {
 
     /// Its text.
     pub fn text(&self) -> &[u8] {
-        &self.0
+        &self.0.1
+    }
+
+    /// The kind of the error that it was made of, or else [`ErrorKind::Invalid`].
+    pub fn kind(&self) -> ErrorKind {
+        self.0.0
     }
 }
 
 impl From<&str> for Refusal {
     #[cold]
     fn from(text: &str) -> Self {
-        Self(text.into())
+        Self::of(&[text.as_bytes()])
     }
 }
 
@@ -56,6 +61,8 @@ impl From<&Error> for Refusal {
             ErrorKind::Invalid => "INVALID ",
             ErrorKind::NotFound => "NOTFOUND ",
             ErrorKind::Unauthorized => "NOAUTH ",
+            ErrorKind::Suspended => "SUSPENDED ",
+            ErrorKind::Killed => "KILLED ",
             ErrorKind::Unavailable => "TRYAGAIN ",
             ErrorKind::OutcomeUnknown => "UNKNOWN ",
             ErrorKind::Build => "ERR Error compiling function: ",
@@ -63,7 +70,7 @@ impl From<&Error> for Refusal {
             _ => "ERR ",
         };
         let plain = error.message().replace(char::is_control, " ");
-        Self::of(&[code.as_bytes(), plain.as_bytes()])
+        Self(Box::new((error.kind(), [code, &plain].concat().into())))
     }
 }
 

@@ -6,20 +6,28 @@ use std::time::Instant;
 
 use tenon_dispatch::{Next, Slice};
 use tenon_protocol::frame::{Header, Kind, View};
-use tenon_protocol::{Error, ErrorKind, Operation, Request, Session};
+use tenon_protocol::{Error, ErrorKind, Session};
 use tenon_store::engine::PREFETCH_KEYS;
 
 use crate::account::Account;
+use crate::codec::{Codec, Intent};
+use crate::door::{Client, Resp};
 use crate::grant::{Grant, suspended};
-use crate::meter;
+use crate::native::Native;
 use crate::operation::Executor;
 use crate::pending::Pending;
 use crate::prepare::{Path, Prepared, prefetch_tenants, prepare};
 use crate::service::{Tenon, Work};
 use crate::sessions::Sessions;
 
+/// How a batch has come.
+pub enum Origin {
+    Native(Header),
+    Door(Arc<Client>),
+}
+
 pub struct Batch {
-    header: Header,
+    origin: Origin,
     body: Vec<u8>,
     /// Where the first request that has not begun starts.
     position: usize,
@@ -30,8 +38,8 @@ pub struct Batch {
 }
 
 impl Batch {
-    pub fn new(header: Header, body: Vec<u8>, sessions: Arc<Sessions>) -> Self {
-        Self { header, body, position: 0, sessions, received: Instant::now(), pending: None }
+    pub fn new(origin: Origin, body: Vec<u8>, sessions: Arc<Sessions>) -> Self {
+        Self { origin, body, position: 0, sessions, received: Instant::now(), pending: None }
     }
 
     pub fn run(
@@ -49,43 +57,63 @@ impl Batch {
                 None => Next::Done,
             });
         }
+        let (position, pending, next) = match &self.origin {
+            Origin::Native(_) => self.run_groups(|| Native, executor, slice)?,
+            Origin::Door(client) => self.run_groups(|| Resp::of(client), executor, slice)?,
+        };
+        (self.position, self.pending) = (position, pending);
+        Ok(self.next_behind(next))
+    }
+
+    /// Returns where the requests that have not begun start, and the one that they wait for.
+    #[inline(never)]
+    fn run_groups<C: Codec>(
+        &self,
+        codec: impl Fn() -> C,
+        executor: &mut Executor,
+        slice: &mut Slice<Tenon>,
+    ) -> Result<(usize, Option<Box<Pending>>, Next), Error> {
         let (mut rest, turn) = (&self.body[self.position..], executor.turn);
         let (mut group, mut tally) = ([Prepared::NONE; PREFETCH_KEYS], Tally::default());
         let (pending, next) = 'batch: loop {
             if self.sessions.is_many() {
                 prefetch_tenants(rest, &self.sessions, turn);
             }
-            let count = prepare(rest, |session| self.admit(session).ok(), &mut group, turn)?;
+            let codec = codec();
+            let count =
+                prepare((rest, codec), |session| self.admit(session).ok(), &mut group, turn)?;
             let mut has_had_enough = false;
             for prepared in &mut group[..count] {
-                let mut missing = None;
-                if let (Path::Unresolved, Some(grant)) = (prepared.path, prepared.grant)
-                    && let Operation::Call { function, .. } = prepared.request().operation
-                {
+                let mut refusal = None;
+                if let (Path::Unresolved(function), Some(grant)) = (prepared.path, prepared.grant) {
                     match grant.extensions.poll_find(function, turn, executor.waker) {
                         Poll::Ready(Ok(function)) => prepared.path = Path::Resolved(function),
-                        Poll::Ready(Err(error)) => missing = Some(error),
+                        Poll::Ready(Err(error)) => refusal = Some(error),
                         // The rest waits too, or all its calls would begin at once, past every bound.
                         Poll::Pending => break 'batch (None, Next::Wait),
                     }
                 }
                 rest = &rest[prepared.encoded.len()..];
+                if let Path::Say(reply) = prepared.path {
+                    slice.replies.extend_from_slice(reply);
+                    continue;
+                }
                 executor.answers.count += 1;
                 let Some(grant) = prepared.grant else {
-                    self.refuse(prepared.request(), slice.replies);
+                    self.refuse(prepared.intent(codec), slice.replies);
                     continue;
                 };
                 tally.count(&grant.account);
-                if grant.account.has_rate() && !passes_rate(&grant.account, prepared, slice.replies)
-                {
-                    continue;
+                if grant.account.has_rate() && codec.is_rated(prepared.encoded) {
+                    refusal = grant.account.pass_rate().err().or(refusal);
                 }
-                if let Some(error) = missing {
-                    meter::encode_error(slice.replies, prepared.id, &error);
+                if let Some(error) = refusal {
+                    prepared.form.error(slice.replies, &error);
                     continue;
                 }
                 let start = slice.replies.len();
-                let unfinished = executor.start((grant, &self.sessions), prepared, slice.replies);
+                let unfinished =
+                    executor.start((grant, &self.sessions), (prepared, codec), slice.replies);
                 executor.hold_if_early(start, slice);
                 if let Some((pending, next)) = unfinished {
                     if let Some(pending) = self.split_off(pending, next, slice) {
@@ -102,15 +130,13 @@ impl Batch {
                 }
             }
             if rest.is_empty() {
-                return Ok(Next::Done);
+                break (None, Next::Done);
             }
             if has_had_enough || slice.is_spent() {
                 break (None, Next::Continue);
             }
         };
-        drop(tally);
-        (self.position, self.pending) = (self.body.len() - rest.len(), pending);
-        Ok(self.next_behind(next))
+        Ok((self.body.len() - rest.len(), pending, next))
     }
 
     /// The requests behind a long one are new, and must not wait as long ones do.
@@ -125,8 +151,8 @@ impl Batch {
         next: Next,
         slice: &mut Slice<Tenon>,
     ) -> Option<Box<Pending>> {
-        let (is_ordered, bytes) =
-            (self.header.kind == Kind::Pipeline, pending.stage.transaction_bytes());
+        let is_ordered = !matches!(self.origin, Origin::Native(Header { kind: Kind::Batch, .. }));
+        let bytes = pending.stage.transaction_bytes();
         let Some(claim) = (!is_ordered).then(|| slice.reserve_task(bytes, next)).flatten() else {
             slice.sleep_for = pending.stage.time_left();
             return Some(pending);
@@ -137,7 +163,7 @@ impl Batch {
 
     #[inline]
     fn admit(&self, session: Session) -> Result<&Arc<Grant>, Error> {
-        if self.header.view != View::SINGLE {
+        if matches!(self.origin, Origin::Native(header) if header.view != View::SINGLE) {
             return Err(Error::new(
                 ErrorKind::StaleView,
                 "this server owns every key, under view 0",
@@ -148,22 +174,11 @@ impl Batch {
 
     /// Answers a request that was not admitted.
     #[cold]
-    fn refuse(&self, request: Request, out: &mut Vec<u8>) {
+    fn refuse(&self, request: Intent, out: &mut Vec<u8>) {
         // Only a suspension can have ended since.
         let refusal = self.admit(request.session).err().unwrap_or_else(suspended);
-        meter::encode_error(out, request.id, &refusal);
+        request.form.error(out, &refusal);
     }
-}
-
-/// Answers a request that is over its tenant's rate, unless it is a delete.
-#[cold]
-fn passes_rate(account: &Account, prepared: &Prepared, out: &mut Vec<u8>) -> bool {
-    let request = prepared.request();
-    matches!(request.operation, Operation::Delete { .. })
-        || account
-            .pass_rate()
-            .inspect_err(|error| meter::encode_error(out, request.id, error))
-            .is_ok()
 }
 
 /// Counts requests, and tells their account once for each run of them.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 use tenon_dispatch::{Account, Buffer, Stats};
-use tenon_protocol::control::{self, Command, Party, ServerInfo, WorkerInfo};
+use tenon_protocol::control::{self, Command, Party, Pushed, ServerInfo, WorkerInfo};
 use tenon_protocol::{Error, ErrorKind, RequestId};
 use tenon_runtime::Runtime;
 use tenon_store::Store;
@@ -82,9 +82,7 @@ impl Control {
             }
             Command::DeleteTenant { name } => answer.with(tenants()?.delete(&name)?),
             Command::Push { name, file_name, source } => {
-                let extensions = extensions()?;
-                let push = || extensions.push(&name, &file_name, &source);
-                answer.with(self.monitor.count_build(push)?);
+                answer.with(self.push(identity.grant()?, &name, &file_name, &source)?)
             }
             Command::ListExtensions => answer.with(extensions()?.list()?),
             Command::ExtensionLogs { name, from } => answer.with(extensions()?.logs(&name, from)?),
@@ -92,8 +90,7 @@ impl Control {
                 answer.with(extensions()?.roll_back(&name, version)?)
             }
             Command::RemoveExtension { name } => {
-                extensions()?.remove(&name)?;
-                answer.with(self.tenants.forget_disabled(&identity.grant()?.name, &name)?)
+                answer.with(self.remove_extension(identity.grant()?, &name)?)
             }
             Command::ShowServer => answer.with(operator().map(|()| self.server_info())?),
             Command::BeginBackup => {
@@ -139,6 +136,21 @@ impl Control {
             }
         }
         Ok(())
+    }
+
+    pub fn push(
+        &self,
+        grant: &Grant,
+        name: &str,
+        file_name: &str,
+        source: &str,
+    ) -> Result<Pushed, Error> {
+        self.monitor.count_build(|| grant.extensions.push(name, file_name, source))
+    }
+
+    pub fn remove_extension(&self, grant: &Grant, name: &str) -> Result<(), Error> {
+        grant.extensions.remove(name)?;
+        self.tenants.forget_disabled(&grant.name, name)
     }
 
     /// Does what is due by the clock. It is called a few times a second.

@@ -8,12 +8,13 @@ use std::time::{Duration, Instant};
 
 use tenon_dispatch::{Account as _, Claim};
 use tenon_protocol::control::Command;
-use tenon_protocol::{Error, RequestId, reply};
+use tenon_protocol::{Error, ErrorKind, RequestId, reply};
+use tenon_sandbox_compiler::SOURCE_LIMIT_BYTES;
 use tenon_store::Reaper;
 
 use crate::backup::Backups;
 use crate::control::{Answer, Control};
-use crate::grant::Identity;
+use crate::grant::{Grant, Identity};
 use crate::queue::{Queue, Taken};
 use crate::service::Tenon;
 
@@ -29,7 +30,29 @@ const TIDY_INTERVAL: Duration = Duration::from_secs(5);
 const REAPER_REST: Duration = Duration::from_millis(200);
 const REAPER_WORK: Duration = Duration::from_millis(50);
 
-pub struct Job {
+/// The largest command that is queued: a push of the longest source, with its names.
+const COMMAND_BYTES: usize = SOURCE_LIMIT_BYTES + (4 << 10);
+
+pub fn check_command_size(bytes: usize) -> Result<(), Error> {
+    if bytes <= COMMAND_BYTES {
+        return Ok(());
+    }
+    let message = format!(
+        "a command of {bytes} bytes is too large; an extension's source may have {SOURCE_LIMIT_BYTES}"
+    );
+    Err(Error::new(ErrorKind::Limit, message))
+}
+
+enum Job {
+    Order(Order),
+    Chore(Chore),
+}
+
+/// Work that has come through the Redis door, and answers in its own way.
+pub type Chore = Box<dyn FnOnce(&Control) + Send>;
+
+/// A command of Tenon's own protocol.
+pub struct Order {
     pub id: RequestId,
     pub identity: Identity,
     pub command: Command,
@@ -47,18 +70,26 @@ pub struct Queues {
 }
 
 impl Queues {
-    pub fn submit(&self, job: Job) -> Result<(), Error> {
-        let (queue, most) = match job.command {
-            Command::Push { .. } => (&self.builds, TENANT_PUSHES),
+    pub fn submit(&self, order: Order) -> Result<(), Error> {
+        let (queue, most) = match order.command {
             Command::BeginBackup | Command::ReadBackup { .. } | Command::EndBackup { .. } => {
                 (&self.backups, TENANT_COMMANDS)
             }
-            _ => (&self.others, TENANT_COMMANDS),
+            _ => self.choose(matches!(order.command, Command::Push { .. })),
         };
-        match &job.identity {
-            Identity::Tenant(grant) => queue.submit(grant.account.id(), most, job),
-            Identity::Operator(_) => queue.submit(0, OPERATOR_COMMANDS, job),
+        match &order.identity {
+            Identity::Tenant(grant) => queue.submit(grant.account.id(), most, Job::Order(order)),
+            Identity::Operator(_) => queue.submit(0, OPERATOR_COMMANDS, Job::Order(order)),
         }
+    }
+
+    pub fn submit_chore(&self, grant: &Grant, builds: bool, chore: Chore) -> Result<(), Error> {
+        let (queue, most) = self.choose(builds);
+        queue.submit(grant.account.id(), most, Job::Chore(chore))
+    }
+
+    fn choose(&self, builds: bool) -> (&Queue<Job>, usize) {
+        if builds { (&self.builds, TENANT_PUSHES) } else { (&self.others, TENANT_COMMANDS) }
     }
 }
 
@@ -118,17 +149,19 @@ fn serve(control: &Control, queue: &Queue<Job>) {
     let mut backups = Backups::default();
     loop {
         backups.release_unused(Instant::now());
-        let (tenant, Job { id, identity, command, claim }) = match queue.take(TIDY_INTERVAL) {
+        let (tenant, job) = match queue.take(TIDY_INTERVAL) {
             Taken::Job(tenant, job) => (tenant, job),
             Taken::Nothing => continue,
             Taken::Stop => return,
         };
-        if !claim.is_abandoned() {
-            claim.answer(|out| {
+        match job {
+            Job::Chore(chore) => chore(control),
+            Job::Order(order) if order.claim.is_abandoned() => {}
+            Job::Order(Order { id, identity, command, claim }) => claim.answer(|out| {
                 let outcome =
                     control.carry_out(&identity, command, &mut backups, Answer { out, id });
                 outcome.unwrap_or_else(|error| reply::encode_error(out, id, &error));
-            });
+            }),
         }
         queue.finish(tenant);
     }

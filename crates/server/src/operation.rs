@@ -1,33 +1,37 @@
 //! Executes one request and encodes its reply.
 
-use std::mem;
+use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::Instant;
 
 use tenon_dispatch::{Next, Slice};
-use tenon_protocol::{Error, ErrorKind, Manner, Operation, RequestId, reply};
-use tenon_runtime::{Invocation, Progress, Runner, store_error};
-use tenon_store::Version;
+use tenon_protocol::{Error, ErrorKind, Manner, RequestId};
+use tenon_runtime::{Call, Function, Invocation, Progress, Runner, store_error};
+use tenon_store::Tenant;
 use tenon_store::engine::{Abort, Change, Record, Turn, Txn};
 
+use crate::cancels::Cancels;
+use crate::codec::{Aim, Codec, Form};
 use crate::grant::Grant;
-use crate::meter::{self, Answers};
+use crate::meter::Answers;
 use crate::pending::{Booking, Pending, Stage};
 use crate::prepare::{Path, Prepared};
 use crate::roster::{Arrival, Listed};
 use crate::service::Tenon;
 use crate::sessions::Sessions;
-use crate::transact::{encode_uint, store_expiry, transact};
+use crate::transact::transact;
 
 /// What is left of a request after a slice, and what that needs.
-type Unfinished = Option<Box<(Stage, Next)>>;
+pub type Unfinished = Option<Box<(Stage, Next)>>;
 
 /// A worker's means, for one slice.
 pub struct Executor<'a> {
     pub turn: &'a Turn,
     pub runner: &'a mut Runner,
     pub txn: &'a mut Txn,
+    /// For a result that is translated before it is sent.
+    pub scratch: &'a mut Vec<u8>,
     pub waker: &'a Waker,
     /// The last epoch that was durable when the slice began.
     pub released_epoch: u64,
@@ -55,64 +59,75 @@ impl Executor<'_> {
     pub fn start(
         &mut self,
         (grant, sessions): (&Arc<Grant>, &Sessions),
-        prepared: &Prepared,
+        (prepared, codec): (&Prepared, impl Codec),
         out: &mut Vec<u8>,
     ) -> Option<(Box<Pending>, Next)> {
-        let mut unfinished = self.first_slice(grant, prepared, out)?;
-        self.list(&mut unfinished, (grant, sessions), prepared);
-        self.suspend(unfinished, (prepared.id, grant.clone(), Booking::new(&grant.account)), out)
+        let mut unfinished = self.first_slice(grant, (prepared, codec), out)?;
+        if let (
+            (Stage::Call(_, listed), next),
+            Path::Call(function, ..) | Path::Resolved(function),
+        ) = (&mut *unfinished, prepared.path)
+        {
+            let id = if let Form::Native(id) = prepared.form { id } else { RequestId::CONNECTION };
+            *listed = Some(self.list((grant, function), (id, &sessions.cancels), *next));
+        }
+        self.suspend(unfinished, (prepared.form, grant.clone(), Booking::new(&grant.account)), out)
     }
 
     /// Puts a call that has outlasted its first slice on its tenant's roster.
     #[inline(never)]
-    fn list(
+    pub fn list(
         &mut self,
-        (stage, next): &mut (Stage, Next),
-        (grant, sessions): (&Arc<Grant>, &Sessions),
-        prepared: &Prepared,
-    ) {
-        if let (Stage::Call(_, listed), Path::Call(function, ..) | Path::Resolved(function)) =
-            (stage, prepared.path)
-        {
-            let arrival = Arrival {
-                request: prepared.id,
-                cancels: &sessions.cancels,
-                received: self.answers.since,
-                cpu_time: self.first_call.take().map(|began| began.elapsed()).unwrap_or_default(),
-                next: *next,
-            };
-            *listed = Some(Listed::new(grant, function, arrival, self.waker));
+        (grant, function): (&Arc<Grant>, &Arc<Function>),
+        (request, cancels): (RequestId, &Arc<Cancels>),
+        next: Next,
+    ) -> Listed {
+        let cpu_time = self.first_call.take().map(|began| began.elapsed()).unwrap_or_default();
+        let arrival = Arrival { request, cancels, received: self.answers.since, cpu_time, next };
+        Listed::new(grant, function, arrival, self.waker)
+    }
+
+    #[inline(always)]
+    fn first_slice(
+        &mut self,
+        grant: &Arc<Grant>,
+        (prepared, codec): (&Prepared, impl Codec),
+        out: &mut Vec<u8>,
+    ) -> Unfinished {
+        match (prepared.path, &prepared.key) {
+            (Path::Call(function, args, is_typed, is_read_only), key) => {
+                let manner = Manner { is_typed, once: None };
+                let invocation =
+                    Invocation { args, routing_key: key.as_ref(), is_read_only, manner };
+                self.call((function, &grant.tenant), invocation, prepared.form, out)
+            }
+            (Path::Get, Some(key)) => match grant.tenant.read(key, self.turn) {
+                Ok(record) => {
+                    prepared.form.value(out, record.as_ref().map(Record::value));
+                    None
+                }
+                Err(_) => self.start_general(grant, (prepared, codec), out),
+            },
+            _ => self.start_general(grant, (prepared, codec), out),
         }
     }
 
     #[inline(always)]
-    fn first_slice(&mut self, grant: &Grant, prepared: &Prepared, out: &mut Vec<u8>) -> Unfinished {
-        let (id, tenant, context) = (prepared.id, &grant.tenant, (self.turn, self.waker));
-        match (prepared.path, &prepared.key) {
-            (Path::Call(function, args, is_typed), key) => follow(id, out, |out| {
-                let manner = Manner { is_typed, once: None };
-                self.first_call.get_or_insert_with(Instant::now);
-                self.runner.start(
-                    (function, tenant),
-                    Invocation { args, routing_key: key.as_ref(), manner },
-                    context,
-                    out,
-                )
-            }),
-            (Path::Get, Some(key)) => match tenant.read(key, self.turn) {
-                Ok(record) => {
-                    reply::encode_bytes(out, id, record.as_ref().map(Record::value));
-                    None
-                }
-                Err(_) => self.start_general(grant, prepared, out),
-            },
-            _ => self.start_general(grant, prepared, out),
-        }
+    fn call(
+        &mut self,
+        target: (&Arc<Function>, &Tenant),
+        invocation: Invocation,
+        form: Form,
+        out: &mut Vec<u8>,
+    ) -> Unfinished {
+        self.first_call.get_or_insert_with(Instant::now);
+        let context = (self.turn, self.waker);
+        follow(form, (out, self.scratch), |out| self.runner.start(target, invocation, context, out))
     }
 
     /// Runs the next slice of a request, and leaves in `place` what is then left of it.
     pub fn resume(&mut self, place: &mut Option<Box<Pending>>, slice: &mut Slice<Tenon>) -> Next {
-        let Pending { id, grant, mut stage, booking, since } =
+        let Pending { form, grant, mut stage, booking, since } =
             *place.take().expect("a request is pending");
         self.answers.since = if stage.is_asleep() { Instant::now() } else { since };
         self.answers.count += 1;
@@ -125,11 +140,12 @@ impl Executor<'_> {
         };
         let (context, start, out) =
             ((self.turn, self.waker), slice.replies.len(), &mut *slice.replies);
-        let unfinished = match (grant.check().and(is_wanted), stage) {
-            (Err(error), _) => refuse(out, id, &error),
+        let is_allowed = if stage.is_irrevocable() { Ok(()) } else { grant.check() };
+        let unfinished = match (is_allowed.and(is_wanted), stage) {
+            (Err(error), _) => refuse(out, form, &error),
             (_, Stage::Call(call, listed)) => {
                 let mut listed = listed.expect("a call is listed when it is first suspended");
-                let mut unfinished = follow(id, out, |out| {
+                let mut unfinished = follow(form, (out, self.scratch), |out| {
                     listed.slice(self.waker, || self.runner.resume(call, context, out))
                 });
                 if let Some((Stage::Call(_, place), _)) = unfinished.as_deref_mut() {
@@ -141,8 +157,12 @@ impl Executor<'_> {
                 let next = transact(&encoded, &grant.tenant, &mut txn, context, out);
                 (next != Next::Done).then(|| Box::new((Stage::Retry(encoded, txn), next)))
             }
+            (_, Stage::Door(ongoing)) => {
+                let Form::Door(protocol) = form else { unreachable!("it came through the door") };
+                ongoing.run(self, &grant, protocol.writer(out))
+            }
         };
-        let suspended = unfinished.and_then(|it| self.suspend(it, (id, grant, booking), out));
+        let suspended = unfinished.and_then(|it| self.suspend(it, (form, grant, booking), out));
         self.hold_if_early(start, slice);
         suspended.map_or(Next::Done, |(pending, next)| {
             slice.sleep_for = place.insert(pending).stage.time_left();
@@ -153,46 +173,34 @@ impl Executor<'_> {
     #[inline(never)]
     fn start_general(
         &mut self,
-        grant: &Grant,
-        prepared: &Prepared,
+        grant: &Arc<Grant>,
+        (prepared, codec): (&Prepared, impl Codec),
         out: &mut Vec<u8>,
     ) -> Unfinished {
-        let (Prepared { encoded, id, .. }, tenant) = (*prepared, &grant.tenant);
-        let request = prepared.request();
-        if let (Operation::Call { args, manner, .. }, Path::Resolved(function)) =
-            (request.operation, prepared.path)
+        let (Prepared { encoded, form, key, path, .. }, tenant) = (*prepared, &grant.tenant);
+        if let Path::Resolved(function) = path
+            && let Aim::Call(calling) = prepared.intent(codec).aim
         {
-            let (invocation, context) =
-                (Invocation { args, routing_key: None, manner }, (self.turn, self.waker));
-            self.first_call.get_or_insert_with(Instant::now);
-            return follow(id, out, |out| {
-                self.runner.start((function, tenant), invocation, context, out)
-            });
+            return self.call((function, tenant), calling.invocation(None), form, out);
         }
         // A lone put needs a transaction only to wait: for a reserved key, or for room.
-        if let (Operation::Put { value, expiry, if_version, .. }, Some(key)) =
-            (request.operation, prepared.key)
+        if let (Path::Put, Some(key)) = (path, key)
+            && let Aim::Put(.., put) = prepared.intent(codec).aim
         {
-            let change = Change::put(key, value, tenant.expires_at_ms(store_expiry(expiry)));
+            let change = Change::put(key, put.value, tenant.expires_at_ms(put.expiry));
             match change
                 .map_err(Abort::from)
-                .and_then(|it| tenant.write(&it, if_version.map(Version), self.turn))
+                .and_then(|it| tenant.write(&it, put.if_version, self.turn))
             {
                 Ok(version) => {
-                    let reply = reply::begin(out, id);
-                    encode_uint(out, version.0);
-                    reply.finish(out);
+                    form.stored(out, version);
                     return None;
                 }
-                Err(Abort::Failed(error)) => return refuse(out, id, &store_error(error)),
+                Err(Abort::Failed(error)) => return refuse(out, form, &store_error(error)),
                 Err(Abort::Retry) => {}
             }
         }
-        let next = transact(encoded, &grant.tenant, self.txn, (self.turn, self.waker), out);
-        (next != Next::Done).then(|| {
-            let txn = Box::new(mem::take(self.txn));
-            Box::new((Stage::Retry(encoded.into(), txn), next))
-        })
+        codec.start(self, grant, (encoded, key), out)
     }
 
     /// Keeps what is left of a request, unless its tenant has no room for that.
@@ -201,44 +209,50 @@ impl Executor<'_> {
     fn suspend(
         &mut self,
         unfinished: Box<(Stage, Next)>,
-        (id, grant, mut booking): (RequestId, Arc<Grant>, Booking),
+        (form, grant, mut booking): (Form, Arc<Grant>, Booking),
         out: &mut Vec<u8>,
     ) -> Option<(Box<Pending>, Next)> {
         let (mut stage, next) = *unfinished;
-        booking.update(&mut stage).inspect_err(|error| meter::encode_error(out, id, error)).ok()?;
+        booking
+            .update(&mut stage, &grant.tenant)
+            .inspect_err(|error| form.error(out, error))
+            .ok()?;
         self.answers.count = self.answers.count.saturating_sub(1);
-        Some((Box::new(Pending { id, grant, stage, booking, since: self.answers.since }), next))
+        Some((Box::new(Pending { form, grant, stage, booking, since: self.answers.since }), next))
     }
 }
 
-/// Runs a slice of a call, which writes its result straight into its reply.
+/// Runs a slice of a call, and replies if that is its last.
 #[inline(always)]
 fn follow(
-    id: RequestId,
-    out: &mut Vec<u8>,
+    form: Form,
+    (out, scratch): (&mut Vec<u8>, &mut Vec<u8>),
     run: impl FnOnce(&mut Vec<u8>) -> Progress,
 ) -> Unfinished {
-    let (start, reply) = (out.len(), reply::begin(out, id));
-    let progress = run(out);
-    match progress {
-        Progress::Ended(Ok(())) => reply.finish(out),
-        _ => out.truncate(start),
+    match after_slice(form.result((out, scratch), run)) {
+        Break(Ok(())) => None,
+        Break(Err(error)) => refuse(out, form, &error),
+        Continue((call, next)) => Some(Box::new((Stage::Call(call, None), next))),
     }
+}
+
+/// A call's outcome, or what it needs next.
+#[inline(always)]
+pub fn after_slice(progress: Progress) -> ControlFlow<Result<(), Error>, (Call, Next)> {
     match progress {
-        Progress::Ended(Ok(())) => None,
-        Progress::Ended(Err(error)) => refuse(out, id, &error),
+        Progress::Ended(outcome) => Break(outcome),
         Progress::Yielded(mut call) => {
             let next = if call.is_queued() { Next::Insist } else { Next::Resume };
-            Some(Box::new((Stage::Call(call, None), next)))
+            Continue((call, next))
         }
-        Progress::SetAside(call) => Some(Box::new((Stage::Call(call, None), Next::Aside))),
-        Progress::Asleep(call) => Some(Box::new((Stage::Call(call, None), Next::Sleep))),
-        Progress::Waiting(call) => Some(Box::new((Stage::Call(call, None), Next::Wait))),
+        Progress::SetAside(call) => Continue((call, Next::Aside)),
+        Progress::Asleep(call) => Continue((call, Next::Sleep)),
+        Progress::Waiting(call) => Continue((call, Next::Wait)),
     }
 }
 
 #[cold]
-fn refuse(out: &mut Vec<u8>, id: RequestId, error: &Error) -> Unfinished {
-    meter::encode_error(out, id, error);
+fn refuse(out: &mut Vec<u8>, form: Form, error: &Error) -> Unfinished {
+    form.error(out, error);
     None
 }

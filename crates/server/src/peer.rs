@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use tenon_dispatch::Buffer;
-use tenon_protocol::frame::Header;
+
 use tenon_protocol::{Error, ErrorKind, Session};
 
 use crate::account::Account;
+use crate::door::Gate;
 use crate::grant::Identity;
 use crate::sessions::Sessions;
 
@@ -20,6 +21,8 @@ const ANONYMOUS_BYTES: usize = 16 << 10;
 pub struct Peer {
     pub sessions: Arc<Sessions>,
     owner: Option<Owner>,
+    /// If it has come through the Redis door. It is taken out while it reads.
+    pub gate: Option<Box<Gate>>,
     /// What the last sign-in copied of the table, since frames still held that.
     pub copied_bytes: usize,
     /// What it has sent while it had no owner.
@@ -39,9 +42,9 @@ impl Peer {
     }
 
     #[inline]
-    pub fn admit_frame(&mut self, header: Header) -> Result<(), Error> {
+    pub fn admit_bytes(&mut self, bytes: usize) -> Result<(), Error> {
         if self.owner.is_none() {
-            self.anonymous_bytes += header.frame_bytes();
+            self.anonymous_bytes += bytes;
             if self.anonymous_bytes > ANONYMOUS_BYTES {
                 return Err(Error::new(
                     ErrorKind::Unauthorized,

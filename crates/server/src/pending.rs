@@ -4,11 +4,14 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use tenon_protocol::{Error, ErrorKind, RequestId};
+use tenon_protocol::{Error, ErrorKind};
 use tenon_runtime::Call;
+use tenon_store::Tenant;
 use tenon_store::engine::Txn;
 
 use crate::account::Account;
+use crate::codec::Form;
+use crate::door::Ongoing;
 use crate::grant::Grant;
 use crate::roster::Listed;
 
@@ -16,7 +19,7 @@ use crate::roster::Listed;
 const SMALL_BYTES: u64 = 64 << 10;
 
 pub struct Pending {
-    pub id: RequestId,
+    pub form: Form,
     pub grant: Arc<Grant>,
     pub stage: Stage,
     pub booking: Booking,
@@ -29,6 +32,7 @@ pub enum Stage {
     Call(Call, Option<Listed>),
     /// The encoded request, between two attempts.
     Retry(Vec<u8>, Box<Txn>),
+    Door(Box<Ongoing>),
 }
 
 impl Stage {
@@ -37,6 +41,32 @@ impl Stage {
         match self {
             Self::Call(call, _) => call.transaction_bytes(),
             Self::Retry(encoded, txn) => encoded.len() + txn.memory_bytes(),
+            Self::Door(ongoing) => ongoing.memory_bytes(),
+        }
+    }
+
+    /// Whether it will take effect whatever happens, so that it must not be answered with an error.
+    pub fn is_irrevocable(&self) -> bool {
+        matches!(self, Self::Door(ongoing) if ongoing.is_irrevocable())
+    }
+
+    /// The memory that the store would free if it were not for the records that it has read.
+    fn stranded_bytes(&mut self, tenant: &Tenant) -> u64 {
+        match self {
+            Self::Call(call, _) => call.stranded_bytes(),
+            Self::Retry(..) => 0,
+            Self::Door(ongoing) => {
+                ongoing.sequence().map_or(0, |it| it.txn().stranded_bytes(tenant))
+            }
+        }
+    }
+
+    /// Lets go of all that it has read and done, so that it starts over.
+    fn rewind(&mut self) {
+        match self {
+            Self::Call(call, _) => call.rewind(),
+            Self::Retry(_, txn) => **txn = Txn::default(),
+            Self::Door(ongoing) => ongoing.sequence().into_iter().for_each(|it| it.rewind()),
         }
     }
 
@@ -53,7 +83,7 @@ impl Stage {
     fn memory_bytes(&mut self) -> u64 {
         let bytes = match self {
             Self::Call(call, _) => call.memory_bytes() + Listed::BYTES,
-            Self::Retry(..) => size_of::<Txn>() + self.transaction_bytes(),
+            _ => size_of::<Txn>() + self.transaction_bytes(),
         };
         (size_of::<Pending>() + bytes) as u64
     }
@@ -62,12 +92,10 @@ impl Stage {
 impl Pending {
     /// For a request that is kept from running. It starts over later, if it has let go of anything.
     pub fn release(&mut self, is_all: bool) {
-        match &mut self.stage {
-            Stage::Call(call, _) if is_all => call.rewind(),
-            Stage::Retry(_, txn) if is_all => **txn = Txn::default(),
-            _ => {}
+        if is_all {
+            self.stage.rewind();
         }
-        self.booking.count_stranded(&mut self.stage);
+        self.booking.count_stranded(&mut self.stage, &self.grant.tenant);
         self.booking.set_bytes(self.stage.memory_bytes());
     }
 }
@@ -94,7 +122,7 @@ impl Booking {
     }
 
     /// Counts the request as it is now. After an error it must end.
-    pub fn update(&mut self, stage: &mut Stage) -> Result<(), Error> {
+    pub fn update(&mut self, stage: &mut Stage, tenant: &Tenant) -> Result<(), Error> {
         let refuse = |what: String| {
             let message =
                 format!("the tenant is at its quota of {what}; send fewer at once, or raise it");
@@ -106,7 +134,7 @@ impl Booking {
                 return refuse(format!("{} calls in flight", self.account.calls.limit()));
             }
         }
-        self.count_stranded(stage);
+        self.count_stranded(stage, tenant);
         let (before, bytes) = (self.bytes, stage.memory_bytes());
         self.set_bytes(bytes);
         let was_asleep = self.asleep_bytes > 0;
@@ -119,22 +147,25 @@ impl Booking {
         // A request by itself is bounded by its own limits.
         let is_excused =
             memory.held() == bytes && (bytes <= SMALL_BYTES || !memory.commons().is_overrun());
-        if bytes > before && memory.held() > memory.limit() && !is_excused {
+        if bytes > before
+            && memory.held() > memory.limit()
+            && !is_excused
+            && !stage.is_irrevocable()
+        {
             return refuse(format!("{} bytes for requests in flight", memory.limit()));
         }
         Ok(())
     }
 
     /// Rewinds a call whose records the store has since moved or replaced, if such ones hold too much.
-    fn count_stranded(&mut self, stage: &mut Stage) {
-        let Stage::Call(call, _) = stage else { return };
-        let (share, bytes) = (&self.account.stranded, call.stranded_bytes());
+    fn count_stranded(&mut self, stage: &mut Stage, tenant: &Tenant) {
+        let (share, bytes) = (&self.account.stranded, stage.stranded_bytes(tenant));
         if bytes != self.stranded_bytes {
             share.add(-(std::mem::take(&mut self.stranded_bytes) as i64));
             if bytes == 0 || share.try_take(bytes) {
                 self.stranded_bytes = bytes
             } else {
-                call.rewind()
+                stage.rewind()
             }
         }
     }
@@ -160,6 +191,8 @@ impl Drop for Booking {
         self.set_asleep_bytes(0);
         if self.is_call {
             self.account.calls.add(-1);
+        }
+        if self.stranded_bytes != 0 {
             self.account.stranded.add(-(self.stranded_bytes as i64));
         }
     }

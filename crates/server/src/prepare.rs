@@ -4,14 +4,14 @@
 use std::sync::Arc;
 
 use arrayvec::ArrayVec;
-use tenon_protocol::{Error, List, Operation, Request, RequestId, Session};
+use tenon_protocol::{Error, List, Request, RequestId, Session};
 use tenon_runtime::Function;
 use tenon_store::engine::{Burst, Key, PREFETCH_KEYS, Turn};
 
 use crate::account::Account;
+use crate::codec::{Aim, Calling, Codec, Form, Intent};
 use crate::grant::{Grant, Identity};
 use crate::sessions::Sessions;
-use crate::transact::store_table;
 
 /// A request of this size may name hundreds of keys, or take microseconds to copy.
 const LONG_BYTES: usize = 2048;
@@ -21,7 +21,7 @@ const LONG_BYTES: usize = 2048;
 #[derive(Clone, Copy)]
 pub struct Prepared<'a> {
     pub encoded: &'a [u8],
-    pub id: RequestId,
+    pub form: Form,
     pub grant: Option<&'a Arc<Grant>>,
     /// The record that it will probably touch first.
     pub key: Option<Key<'a>>,
@@ -34,33 +34,36 @@ pub struct Prepared<'a> {
 #[derive(Clone, Copy)]
 pub enum Path<'a> {
     Get,
-    /// With whether its caller has the type of its result.
-    Call(&'a Arc<Function>, List<'a>, bool),
+    Put,
+    /// With whether its caller has the type of its result, and whether it is read-only.
+    Call(&'a Arc<Function>, List<'a>, bool, bool),
     /// A call with an idempotency key, or of a function that is not loaded; and then once that is found.
-    Unresolved,
+    Unresolved(&'a [u8]),
     Resolved(&'a Arc<Function>),
+    Say(&'a [u8]),
     General,
 }
 
 impl<'a> Prepared<'a> {
     pub const NONE: Self = Self {
         encoded: &[],
-        id: RequestId(0),
+        form: Form::Native(RequestId(0)),
         grant: None,
         key: None,
         path: Path::General,
         may_be_long: false,
     };
 
-    pub fn request(&self) -> Request<'a> {
-        Request::decode(&mut { self.encoded }).expect("it was decoded before")
+    #[inline(always)]
+    pub fn intent(&self, codec: impl Codec) -> Intent<'a> {
+        codec.decode(&mut { self.encoded }).expect("it was decoded before")
     }
 }
 
 /// Fills `group` from the front of `batch`, and returns how many requests it got.
 #[inline(never)]
 pub fn prepare<'a>(
-    mut batch: &'a [u8],
+    (mut batch, codec): (&'a [u8], impl Codec),
     admit: impl Fn(Session) -> Option<&'a Arc<Grant>>,
     group: &mut [Prepared<'a>],
     turn: &'a Turn,
@@ -70,48 +73,53 @@ pub fn prepare<'a>(
     let (mut session, mut grant, mut called) = (None, None, None);
     while !batch.is_empty() && count < group.len() {
         let start = batch;
-        let request = match Request::decode(&mut batch) {
-            Ok(request) => request,
+        let intent = match codec.decode(&mut batch) {
+            Ok(intent) => intent,
             // A malformed request is reported when those before it have run.
             Err(_) if count > 0 => break,
             Err(error) => return Err(error),
         };
-        if session != Some(request.session) {
-            (session, grant, called) = (Some(request.session), admit(request.session), None);
+        if session != Some(intent.session) {
+            (session, grant, called) = (Some(intent.session), admit(intent.session), None);
         }
         let prepared = &mut group[count];
-        (prepared.encoded, prepared.id) = (&start[..start.len() - batch.len()], request.id);
+        (prepared.encoded, prepared.form) = (&start[..start.len() - batch.len()], intent.form);
         (prepared.grant, prepared.key, prepared.path) = (grant, None, Path::General);
-        prepared.may_be_long = prepared.encoded.len() > LONG_BYTES
-            || matches!(request.operation, Operation::Expire { .. } | Operation::Scan { .. });
+        prepared.may_be_long = prepared.encoded.len() > LONG_BYTES || intent.may_be_long;
         count += 1;
-        let Some(grant) = grant else { continue };
-        let (table, key, writes) = match request.operation {
-            Operation::Get { table, key } => {
+        let (grant, table, key, writes) = match (intent.aim, grant) {
+            (Aim::Get(table, key), Some(grant)) => {
                 prepared.path = Path::Get;
-                (store_table(table), key, false)
+                (grant, table, key, false)
             }
-            Operation::GetRecord { table, key } => (store_table(table), key, false),
-            Operation::Put { table, key, .. }
-            | Operation::Delete { table, key }
-            | Operation::Increment { table, key, .. }
-            | Operation::Expire { table, key, .. } => (store_table(table), key, true),
-            Operation::Call { function: name, mut args, manner } => {
+            (Aim::Put(table, key, _), Some(grant)) => {
+                prepared.path = Path::Put;
+                (grant, table, key, true)
+            }
+            (Aim::Read(table, key), Some(grant)) => (grant, table, key, false),
+            (Aim::Write(table, key), Some(grant)) => (grant, table, key, true),
+            (
+                Aim::Call(Calling { function: name, mut args, manner, is_read_only }),
+                Some(grant),
+            ) => {
                 if called.is_none_or(|(last_name, _)| last_name != name) {
                     called = grant.extensions.find(name, turn).map(|function| (name, function));
                     called.inspect(|(_, function)| function.prefetch_code(&mut burst));
                 }
                 let Some((_, function)) = called.filter(|_| manner.once.is_none()) else {
-                    prepared.path = Path::Unresolved;
+                    prepared.path = Path::Unresolved(name);
                     continue;
                 };
-                prepared.path = Path::Call(function, args, manner.is_typed);
+                prepared.path = Path::Call(function, args, manner.is_typed, is_read_only);
                 let Some(key) = args.next() else { continue };
-                (function.routing_table(), key, function.has_written())
+                (grant, function.routing_table(), key, function.has_written())
             }
-            Operation::GetMany { .. } | Operation::Scan { .. } | Operation::Commit { .. } => {
+            (Aim::Say(reply), _) => {
+                prepared.path = Path::Say(reply);
                 continue;
             }
+            (Aim::Settings, _) => break,
+            _ => continue,
         };
         if let Ok(key) = grant.tenant.key(table, key) {
             grant.tenant.prefetch_bucket(&key, writes, turn, &mut burst);

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use rustix::process::{Resource, getrlimit};
 use socket2::{Domain, Socket, TcpKeepalive, Type};
-use tenon_dispatch::{Pool, Settings, Stats};
+use tenon_dispatch::{Pool, Settings, Stats, Wire};
 use tenon_protocol::Url;
 use tenon_runtime::Runtime;
 use tenon_store::{Options, Store};
@@ -20,6 +20,7 @@ use crate::account::Resources;
 use crate::control::Control;
 use crate::control_threads::ControlThreads;
 use crate::data_folder::{DataFolder, STORE_FOLDER};
+use crate::door::Door;
 use crate::monitor::{Exporter, Monitor};
 use crate::service::Tenon;
 use crate::tenants::Tenants;
@@ -44,6 +45,9 @@ pub enum StartError {
     /// The address is taken, or not this machine's.
     #[error("cannot listen on {0}: {1}; choose another address with --listen")]
     Listen(SocketAddr, io::Error),
+    /// The same for the address of the Redis door.
+    #[error("cannot open the Redis door on {0}: {1}; choose another address with --resp")]
+    Door(SocketAddr, io::Error),
     /// The same for the address of metrics and health checks.
     #[error("cannot serve metrics on {0}: {1}; choose another address with --metrics")]
     Metrics(SocketAddr, io::Error),
@@ -102,6 +106,7 @@ pub enum StartError {
 /// A running server. Dropping it stops it, as [`stop`](Self::stop) does, but only logs a failure.
 pub struct Server {
     address: SocketAddr,
+    resp_address: Option<SocketAddr>,
     metrics_address: Option<SocketAddr>,
     admin_url: Url,
     default_url: Url,
@@ -136,6 +141,7 @@ pub struct Bound {
     folder: DataFolder,
     listener: TcpListener,
     address: SocketAddr,
+    resp: Option<(TcpListener, SocketAddr)>,
     metrics: Option<(TcpListener, SocketAddr)>,
     certificates: Option<Arc<Certificates>>,
 }
@@ -148,11 +154,12 @@ impl Bound {
         if workers.get() > MOST_WORKERS {
             return Err(StartError::TooManyWorkers);
         }
-        if config.tls.is_none()
+        let mut addresses = [config.listen].into_iter().chain(config.resp);
+        if let Some(open) = addresses.find(|address| !address.ip().to_canonical().is_loopback())
+            && config.tls.is_none()
             && !config.allow_plaintext
-            && !config.listen.ip().to_canonical().is_loopback()
         {
-            return Err(StartError::Plaintext(config.listen));
+            return Err(StartError::Plaintext(open));
         }
         let certificates = config.tls.as_ref().map(Certificates::load).transpose()?;
         let tls = certificates.as_ref().map(Certificates::server_config);
@@ -161,9 +168,13 @@ impl Bound {
         let mut folder = DataFolder::open(&config.data)?;
         let (listener, address) =
             listen(config.listen).map_err(|cause| StartError::Listen(config.listen, cause))?;
-        let metrics = (config.metrics)
-            .map(|address| listen(address).map_err(|cause| StartError::Metrics(address, cause)))
-            .transpose()?;
+        let listen_too = |address: Option<_>, error: fn(_, _) -> StartError| {
+            address
+                .map(|address| listen(address).map_err(|cause| error(address, cause)))
+                .transpose()
+        };
+        let resp = listen_too(config.resp, StartError::Door)?;
+        let metrics = listen_too(config.metrics, StartError::Metrics)?;
         folder.endpoint = (config.endpoint(address)?, config.tls.is_some());
         Ok(Self {
             config,
@@ -173,6 +184,7 @@ impl Bound {
             folder,
             listener,
             address,
+            resp,
             metrics,
             certificates,
         })
@@ -188,6 +200,7 @@ impl Bound {
             folder,
             listener,
             address,
+            resp,
             metrics,
             certificates,
         } = self;
@@ -220,13 +233,17 @@ impl Bound {
             certificates,
         });
         let threads = ControlThreads::start(&control, workers).map_err(StartError::Threads)?;
-        let service = Tenon::new(&control, &threads.queues);
-        let pool = Pool::start(service, listener, settings, &stats).map_err(StartError::Threads)?;
+        let service = Tenon::new(&control, Door::new(config.durability, threads.queues.clone()));
+        let (resp, resp_address) = resp.unzip();
+        let listeners =
+            [(listener, Wire::Frames)].into_iter().chain(resp.map(|it| (it, Wire::Stream)));
+        let pool = Pool::start(service, listeners.collect(), settings, &stats)
+            .map_err(StartError::Threads)?;
         let (exporter, metrics_address) = metrics.unzip();
         let exporter = exporter.map(|listener| Exporter::start(listener, &control));
         let exporter = exporter.transpose().map_err(StartError::Threads)?;
         let running = Some(Running { exporter, pool, threads, control });
-        Ok(Server { address, metrics_address, admin_url, default_url, running })
+        Ok(Server { address, resp_address, metrics_address, admin_url, default_url, running })
     }
 }
 
@@ -245,6 +262,11 @@ impl Server {
     /// The address that it listens on.
     pub fn address(&self) -> SocketAddr {
         self.address
+    }
+
+    /// The address on which it speaks Redis's protocol, if it does.
+    pub fn resp_address(&self) -> Option<SocketAddr> {
+        self.resp_address
     }
 
     /// The address on which it serves metrics and health checks, if it does.

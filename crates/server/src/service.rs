@@ -9,26 +9,27 @@ use tenon_protocol::control::{self, Command, Token};
 use tenon_protocol::frame::{Header, Kind};
 use tenon_protocol::{Error, ErrorKind, Request, RequestId, limits};
 use tenon_runtime::{Pace, Runner, store_error};
-use tenon_sandbox_compiler::SOURCE_LIMIT_BYTES;
+
 use tenon_store::TenantId;
 use tenon_store::engine::{Session, Txn};
 
 use crate::account::Account;
-use crate::batch::Batch;
+use crate::batch::{Batch, Origin};
 use crate::control::Control;
-use crate::control_threads::{Job, Queues};
+use crate::control_threads::{Order, check_command_size};
+use crate::door::{self, Door, Gate};
 use crate::grant::Identity;
 use crate::meter::{self, Answers};
 use crate::operation::Executor;
 use crate::peer::Peer;
 use crate::pending::Pending;
 
-/// The largest command that is queued: a push of the longest source, with its names.
-const COMMAND_BYTES: usize = SOURCE_LIMIT_BYTES + (4 << 10);
+/// The memory that a worker keeps for translating results.
+const SCRATCH_BYTES: usize = 256 << 10;
 
 pub struct Tenon {
     control: Arc<Control>,
-    queues: Arc<Queues>,
+    door: Arc<Door>,
     operator: Arc<Account>,
     stranger: Arc<Account>,
 }
@@ -44,6 +45,7 @@ pub struct Local {
     runner: Runner,
     /// For requests that commit in their first slice.
     txn: Txn,
+    scratch: Vec<u8>,
 }
 
 impl Service for Tenon {
@@ -57,7 +59,7 @@ impl Service for Tenon {
         self.control.monitor.dials[worker].attach();
         let runner = Runner::new(Pace::Shared).expect("a new worker gets a stack and a timer");
         let runner = runner.yielding_when(move |now| lookout.sees_arrival(now));
-        Local { session: Session::new(worker), runner, txn: Txn::default() }
+        Local { session: Session::new(worker), runner, txn: Txn::default(), scratch: Vec::new() }
     }
 
     fn stranger(&self) -> &Arc<Account> {
@@ -85,20 +87,17 @@ impl Service for Tenon {
         (header, body): (Header, Vec<u8>),
         intake: &mut Intake<Self>,
     ) -> Result<(), Error> {
-        peer.admit_frame(header)?;
+        peer.admit_bytes(header.frame_bytes())?;
         match header.kind {
             Kind::Batch | Kind::Pipeline => {
                 // Tenants that share a batch share its cost, which falls to the first of them.
-                let first =
-                    peer.sessions.is_shared.then(|| Request::decode(&mut &body[..]).ok()).flatten();
-                let payer = first.and_then(|request| peer.sessions.grant(request.session).ok());
-                let account = payer
-                    .map(|grant| &grant.account)
-                    .or(peer.account())
-                    .unwrap_or(&self.stranger)
-                    .clone();
-                let batch = Batch::new(header, body, peer.sessions.clone());
-                intake.queue(account, Work::Batch(batch), std::mem::take(&mut peer.copied_bytes));
+                let first = peer
+                    .sessions
+                    .is_shared
+                    .then(|| Some(Request::decode(&mut &body[..]).ok()?.session))
+                    .flatten();
+                let batch = Batch::new(Origin::Native(header), body, peer.sessions.clone());
+                self.queue(peer, (batch, first, 0), intake);
             }
             Kind::Control => {
                 let request = control::Request::decode(&body)?;
@@ -112,6 +111,22 @@ impl Service for Tenon {
             }
         }
         Ok(())
+    }
+
+    fn receive_bytes(
+        &self,
+        peer: &mut Peer,
+        bytes: &[u8],
+        intake: &mut Intake<Self>,
+    ) -> Result<usize, Error> {
+        let mut gate = peer.gate.take().unwrap_or_else(|| Box::new(Gate::new(&self.door, intake)));
+        let outcome = gate.receive(bytes, (self, peer), intake);
+        peer.gate = Some(gate);
+        outcome
+    }
+
+    fn end_stream(reason: &Error, has_signed_in: bool, out: &mut Vec<u8>) {
+        door::end_stream(reason, has_signed_in, out);
     }
 
     fn may_begin(&self, work: &Work, account: &Account) -> bool {
@@ -131,7 +146,7 @@ impl Service for Tenon {
         work: &mut Work,
         slice: &mut Slice<Self>,
     ) -> Result<Next, Error> {
-        let Local { session, runner, txn } = local;
+        let Local { session, runner, txn, scratch } = local;
 
         let since = match work {
             Work::Batch(batch) => batch.received,
@@ -142,6 +157,7 @@ impl Service for Tenon {
             turn,
             runner,
             txn,
+            scratch,
             waker: slice.waker,
             released_epoch: self.released_epoch(),
             answers: Answers::since(since),
@@ -152,6 +168,7 @@ impl Service for Tenon {
             Work::Request(pending) => Ok(executor.resume(pending, slice)),
         };
         executor.answers.record();
+        scratch.shrink_to(SCRATCH_BYTES);
         next
     }
 
@@ -171,12 +188,31 @@ impl Service for Tenon {
 }
 
 impl Tenon {
-    pub fn new(control: &Arc<Control>, queues: &Arc<Queues>) -> Self {
+    pub fn new(control: &Arc<Control>, door: Arc<Door>) -> Self {
         let resources = &control.tenants.resources;
         let (operator, stranger) =
             (resources.account(TenantId::RESERVED.0, Arc::default()), resources.stranger());
-        Self { control: control.clone(), queues: queues.clone(), operator, stranger }
+        Self { control: control.clone(), door, operator, stranger }
     }
+
+    /// Queues a batch, which holds `more_bytes` besides its frame. The tenant of `payer` is charged for
+    /// it, or else the connection's.
+    pub fn queue(
+        &self,
+        peer: &mut Peer,
+        (batch, payer, more_bytes): (Batch, Option<tenon_protocol::Session>, usize),
+        intake: &mut Intake<Self>,
+    ) {
+        let payer = payer.and_then(|session| peer.sessions.grant(session).ok());
+        let account =
+            payer.map(|grant| &grant.account).or(peer.account()).unwrap_or(&self.stranger).clone();
+        intake.queue(
+            account,
+            Work::Batch(batch),
+            more_bytes + std::mem::take(&mut peer.copied_bytes),
+        );
+    }
+
     fn take_command(
         &self,
         peer: &mut Peer,
@@ -184,19 +220,14 @@ impl Tenon {
         bytes: usize,
         intake: &mut Intake<Self>,
     ) -> Result<(), Error> {
-        if bytes > COMMAND_BYTES {
-            let message = format!(
-                "a command of {bytes} bytes is too large; an extension's source may have {SOURCE_LIMIT_BYTES}"
-            );
-            return Err(Error::new(ErrorKind::Limit, message));
-        }
+        check_command_size(bytes)?;
         if let Command::Cancel { request } = command {
             peer.sessions.cancels.cancel(RequestId(request));
             return Ok(());
         }
         let Command::SignIn { name, token } = &command else {
             let identity = peer.sessions.identity(session)?.clone();
-            return self.queues.submit(Job { id, identity, command, claim: intake.defer() });
+            return self.door.queues.submit(Order { id, identity, command, claim: intake.defer() });
         };
         self.sign_in(peer, session, (name, token), intake)
             .inspect_err(|_| peer.sign_out(session))?;
@@ -204,13 +235,14 @@ impl Tenon {
         Ok(())
     }
 
-    fn sign_in(
+    /// Returns the account of whoever has signed in.
+    pub fn sign_in(
         &self,
         peer: &mut Peer,
         session: tenon_protocol::Session,
         (name, token): (&str, &Token),
         intake: &mut Intake<Self>,
-    ) -> Result<(), Error> {
+    ) -> Result<Arc<Account>, Error> {
         let identity = self.control.tenants.sign_in(name, token)?;
         let account = match &identity {
             Identity::Tenant(grant) => grant.account.clone(),
@@ -219,8 +251,8 @@ impl Tenon {
         let is_first = peer.account().is_none();
         let outcome = peer.sign_in(session, identity, &account);
         if is_first && peer.account().is_some() {
-            intake.sign_in(account);
+            intake.sign_in(account.clone());
         }
-        outcome
+        outcome.map(|()| account)
     }
 }

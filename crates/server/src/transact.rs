@@ -1,4 +1,4 @@
-//! Runs an operation on records as a transaction, and encodes its result.
+//! Runs a native operation on records as a transaction, and encodes its result.
 
 use std::task::Waker;
 use std::time::Duration;
@@ -59,6 +59,12 @@ pub fn transact(
 
 /// Lets `?` take a store's error.
 struct Failure(Error);
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self(error)
+    }
+}
 
 impl From<tenon_store::Error> for Failure {
     fn from(error: tenon_store::Error) -> Self {
@@ -198,24 +204,25 @@ impl Attempt<'_> {
     }
 }
 
-fn count_keys(keys: impl Iterator) -> Result<usize, Failure> {
+pub fn count_keys(keys: impl Iterator) -> Result<usize, Error> {
     Some(keys.take(limits::KEYS + 1).count()).filter(|count| *count <= limits::KEYS).ok_or_else(
         || {
             let message =
                 format!("a request may name {} keys; split it, or use a call", limits::KEYS);
-            Failure(Error::new(ErrorKind::Limit, message))
+            Error::new(ErrorKind::Limit, message)
         },
     )
 }
 
-fn check_size(bytes: usize) -> Result<(), Failure> {
+#[inline]
+pub fn check_size(bytes: usize) -> Result<(), Error> {
     if bytes <= limits::REQUEST_BYTES {
         return Ok(());
     }
     let limit = limits::REQUEST_BYTES >> 20;
     let message =
         format!("the request's records pass the limit of {limit} MiB; ask for fewer at once");
-    Err(Failure(Error::new(ErrorKind::Limit, message)))
+    Err(Error::new(ErrorKind::Limit, message))
 }
 
 #[inline]

@@ -23,7 +23,7 @@ use crate::grant::{Grant, Office};
 use crate::saved::{self, TenantRecord, TokenHash};
 
 /// The tenant that every server has.
-const DEFAULT: &str = "default";
+pub const DEFAULT: &str = "default";
 
 /// A tenant's present grant, and what the store holds of it.
 #[derive(Clone)]
