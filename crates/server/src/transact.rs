@@ -1,4 +1,4 @@
-//! Runs an operation on records as a transaction, and encodes its result.
+//! Runs a native operation on records as a transaction, and encodes its result.
 
 use std::task::Waker;
 use std::time::Duration;
@@ -11,6 +11,8 @@ use tenon_protocol::{
 use tenon_runtime::store_error;
 use tenon_store::engine::{Abort, Change, Key, NEVER, PREFETCH_KEYS, Scanned, Seen, Turn, Txn};
 use tenon_store::{Cursor, Table, Tenant, Version};
+
+use crate::meter;
 
 /// A request that conflicts this often in a row gives up its slice.
 const ATTEMPTS_PER_SLICE: usize = 4;
@@ -48,7 +50,7 @@ pub fn transact(
         };
         out.truncate(start);
         if let Some(error) = error {
-            reply::encode_error(out, request.id, &error);
+            meter::encode_error(out, request.id, &error);
             return Next::Done;
         }
     }
@@ -57,6 +59,12 @@ pub fn transact(
 
 /// Lets `?` take a store's error.
 struct Failure(Error);
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self(error)
+    }
+}
 
 impl From<tenon_store::Error> for Failure {
     fn from(error: tenon_store::Error) -> Self {
@@ -105,7 +113,7 @@ impl Attempt<'_> {
                 self.out.scalar(tag::BOOL, [is_present.into()]);
             }
             Operation::Scan { table, cursor, limit, with_values } => {
-                self.scan(store_table(table), cursor, limit as usize, with_values)?;
+                self.scan(table.map(store_table), cursor, limit as usize, with_values)?;
             }
             Operation::Commit { steps } => self.take_steps(steps)?,
             Operation::Call { .. } => unreachable!("the runtime runs calls"),
@@ -132,7 +140,7 @@ impl Attempt<'_> {
 
     fn scan(
         &mut self,
-        table: Table,
+        table: Option<Table>,
         cursor: u64,
         limit: usize,
         with_values: bool,
@@ -141,16 +149,20 @@ impl Attempt<'_> {
             Failure(Error::new(ErrorKind::Invalid, "that cursor is from no scan; start at 0"))
         })?;
         let Scanned { records, next, failures, .. } =
-            self.txn.scan(self.tenant, Some(table), cursor, limit, self.turn);
+            self.txn.scan(self.tenant, table, cursor, limit, self.turn);
         failures.into_iter().next().map_or(Ok(()), Err)?;
         let start = self.out.len();
         self.out.start(tag::LIST, 2);
         encode_optional(self.out, next.map(|next| next.0.into()));
         self.out.start(tag::LIST, records.len());
         for record in records {
-            self.out.start(tag::LIST, 2);
+            self.out.start(tag::LIST, if table.is_some() { 2 } else { 4 });
             self.out.string(tag::BYTES, record.key());
             encode_bytes(self.out, with_values.then_some(&record));
+            if table.is_none() {
+                encode_uint(self.out, record.table().number().into());
+                encode_optional(self.out, record.expires_at());
+            }
             check_size(self.out.len() - start)?;
         }
         Ok(())
@@ -192,24 +204,25 @@ impl Attempt<'_> {
     }
 }
 
-fn count_keys(keys: impl Iterator) -> Result<usize, Failure> {
+pub fn count_keys(keys: impl Iterator) -> Result<usize, Error> {
     Some(keys.take(limits::KEYS + 1).count()).filter(|count| *count <= limits::KEYS).ok_or_else(
         || {
             let message =
                 format!("a request may name {} keys; split it, or use a call", limits::KEYS);
-            Failure(Error::new(ErrorKind::Limit, message))
+            Error::new(ErrorKind::Limit, message)
         },
     )
 }
 
-fn check_size(bytes: usize) -> Result<(), Failure> {
+#[inline]
+pub fn check_size(bytes: usize) -> Result<(), Error> {
     if bytes <= limits::REQUEST_BYTES {
         return Ok(());
     }
     let limit = limits::REQUEST_BYTES >> 20;
     let message =
         format!("the request's records pass the limit of {limit} MiB; ask for fewer at once");
-    Err(Failure(Error::new(ErrorKind::Limit, message)))
+    Err(Error::new(ErrorKind::Limit, message))
 }
 
 #[inline]
