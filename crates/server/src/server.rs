@@ -131,8 +131,16 @@ pub struct Bound {
 }
 
 impl Bound {
-    /// The first half of [`Server::start`].
-    pub fn new(config: Config) -> Result<Self, StartError> {
+    /// Finds what is wrong with `config` itself or with its TLS files. It binds no address and
+    /// writes nothing, so a server may be running with the same.
+    pub fn check(config: &Config) -> Result<(), StartError> {
+        Self::plan(config)?;
+        config.endpoint(config.listen)?;
+        config.shared_tier.as_deref().map_or(Ok(()), tenon_tier::check)?;
+        Ok(())
+    }
+
+    fn plan(config: &Config) -> Result<(NonZeroUsize, Settings, Options), StartError> {
         let workers = config.workers.or(thread::available_parallelism().ok());
         let workers = workers.unwrap_or(NonZeroUsize::MIN);
         if workers.get() > MOST_WORKERS {
@@ -147,6 +155,12 @@ impl Bound {
         let tls = config.tls.as_ref().map(TlsFiles::load).transpose()?;
         let settings = Settings { tls, steals: config.stealing, steers: config.steering };
         let options = config.store_options(&config.data.join(STORE_FOLDER), workers)?;
+        Ok((workers, settings, options))
+    }
+
+    /// The first half of [`Server::start`].
+    pub fn new(config: Config) -> Result<Self, StartError> {
+        let (workers, settings, options) = Self::plan(&config)?;
         let mut folder = DataFolder::open(&config.data)?;
         let (listener, address) =
             listen(config.listen).map_err(|cause| StartError::Listen(config.listen, cause))?;

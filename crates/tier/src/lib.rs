@@ -47,3 +47,8 @@ pub enum Error {
 pub fn open(url: &str) -> Result<Arc<dyn Tier>, Error> {
     Ok(Arc::new(Objects::open(Place::parse(url)?)?))
 }
+
+/// Refuses a path or a URL that [`open`] cannot take, with no look at credentials.
+pub fn check(url: &str) -> Result<(), Error> {
+    Place::parse(url).map(drop)
+}
