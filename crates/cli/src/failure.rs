@@ -4,7 +4,7 @@ use std::fmt;
 use std::io;
 use std::process::ExitCode;
 
-use crate::{escape, output};
+use crate::{escape, log, output};
 
 /// A source file that was refused, with the compiler's diagnostics.
 #[derive(Debug)]
@@ -22,6 +22,18 @@ impl fmt::Display for Refused {
 
 impl std::error::Error for Refused {}
 
+/// Wrong usage that clap cannot see, such as a mistake in a config file.
+#[derive(Debug)]
+pub struct Misuse(pub anyhow::Error);
+
+impl fmt::Display for Misuse {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:#}", self.0)
+    }
+}
+
+impl std::error::Error for Misuse {}
+
 pub fn report(error: &anyhow::Error) -> ExitCode {
     // Only a write to standard output fails with a bare I/O error. Its reader has seen enough.
     let bare = error.chain().next().and_then(|error| error.downcast_ref::<io::Error>());
@@ -32,8 +44,11 @@ pub fn report(error: &anyhow::Error) -> ExitCode {
         Some(refused) => refused.to_string(),
         None => escape::line(&format!("{error:#}")),
     };
-    output::note(format_args!("error: {}", hide_tokens(&message)));
-    ExitCode::FAILURE
+    match log::is_json() {
+        true => tracing::error!("{}", hide_tokens(&message)),
+        false => output::note(format_args!("error: {}", hide_tokens(&message))),
+    }
+    if error.is::<Misuse>() { ExitCode::from(2) } else { ExitCode::FAILURE }
 }
 
 /// Also prints `--help` and `--version`, which clap returns as errors.

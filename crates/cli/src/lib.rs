@@ -2,16 +2,24 @@
 //!
 //! Results go to standard output and all else to standard error. The exit status is 0 when done,
 //! 1 when refused or failed, and 2 on wrong usage.
+//!
+//! ```no_run
+//! fn main() -> std::process::ExitCode {
+//!     tenon_cli::main()
+//! }
+//! ```
 #![forbid(unsafe_code)]
 
 mod backup;
 mod bench;
 mod call;
 mod check;
+mod completions;
 mod demo;
 mod escape;
 mod ext;
 mod failure;
+mod log;
 mod new_folder;
 mod output;
 mod privileges;
@@ -22,13 +30,16 @@ mod records;
 mod refill;
 mod restore;
 mod serve;
+mod settings;
 mod source;
 mod target;
 mod tenant;
+mod text;
+mod transfer;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::target::Target;
 
@@ -64,6 +75,10 @@ enum Command {
     Ext(ext::Command),
     /// Call a function and print its result
     Call(call::Call),
+    /// Print the records of all of a tenant's tables, as JSON Lines
+    Export,
+    /// Store records from JSON Lines
+    Import(transfer::Import),
     /// Copy all that a running server holds to a folder or an object store, as the operator
     Backup(backup::Backup),
     /// Bring a backup into a running server, or into a new data folder
@@ -72,6 +87,8 @@ enum Command {
     Check(check::Check),
     /// Measure a server, with tenants that are made and removed for the run
     Bench(Box<bench::Bench>),
+    /// Print a script that lets a shell complete commands and flags
+    Completions(completions::Completions),
 }
 
 /// Runs the command line.
@@ -90,10 +107,13 @@ pub fn main() -> ExitCode {
         Command::Scan(scan) => scan.run(&target),
         Command::Ext(command) => command.run(&target),
         Command::Call(call) => call.run(&target),
+        Command::Export => transfer::export(&target),
+        Command::Import(import) => import.run(&target),
         Command::Backup(backup) => backup.run(&target),
         Command::Restore(restore) => restore.run(&target),
         Command::Check(check) => check.run(),
         Command::Bench(bench) => bench.run(&target),
+        Command::Completions(completions) => completions.run(Cli::command()),
     };
     outcome.map_or_else(|error| failure::report(&error), |()| ExitCode::SUCCESS)
 }

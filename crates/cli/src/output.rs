@@ -65,9 +65,3 @@ pub fn note(line: impl Display) {
 pub fn json_bytes(bytes: &[u8]) -> serde_json::Value {
     str::from_utf8(bytes).map_or_else(|_| json!({ "hex": hex::encode(bytes) }), Into::into)
 }
-
-/// Sends the log to standard error from now on.
-pub fn start_log() {
-    let log = tracing_subscriber::fmt().with_writer(std::io::stderr);
-    log.with_target(false).log_internal_errors(false).init();
-}

@@ -14,6 +14,11 @@ pub fn records(phase: &str, total: u64) -> ProgressBar {
     bar(phase, total, "{human_pos}/{human_len} records")
 }
 
+/// A count of records whose total is not known.
+pub fn counter(phase: &str) -> ProgressBar {
+    styled(phase, 0, "{human_pos} records, {elapsed}")
+}
+
 /// A bar that counts bytes, as the callback that the store reports to.
 pub fn follower(phase: &str) -> impl FnMut(u64, u64) + use<> {
     let bar = bytes(phase, 0);
@@ -23,9 +28,13 @@ pub fn follower(phase: &str) -> impl FnMut(u64, u64) + use<> {
     }
 }
 
-/// It clears itself when dropped. Away from a terminal it is one line, printed now.
 fn bar(phase: &str, total: u64, counts: &str) -> ProgressBar {
-    let style = ProgressStyle::with_template(&format!("{{prefix}} [{{bar:30}}] {counts}, {{eta}}"));
+    styled(phase, total, &format!("[{{bar:30}}] {counts}, {{eta}}"))
+}
+
+/// It clears itself when dropped. Away from a terminal it is one line, printed now.
+fn styled(phase: &str, total: u64, template: &str) -> ProgressBar {
+    let style = ProgressStyle::with_template(&format!("{{prefix}} {template}"));
     let bar = ProgressBar::new(total)
         .with_style(style.expect("the template is valid").progress_chars("=> "))
         .with_prefix(escape::line(phase))

@@ -5,16 +5,46 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
+use clap::ValueHint;
+use serde_json::json;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use tenon_server::{Bound, Config, TlsFiles};
 
+use crate::failure::Misuse;
+use crate::output::Format;
+use crate::settings::{Given, Layered, Setting};
 use crate::target::DEFAULT_DATA;
-use crate::{output, privileges};
+use crate::{log, output, privileges};
+
+const SOURCES: &str = "\
+Each setting is also a variable and a key of the config file: --tls-cert is TENON_TLS_CERT and
+tls-cert. A flag beats a variable, which beats the file.";
 
 #[derive(clap::Args)]
+#[command(after_help = SOURCES)]
 pub struct Serve {
+    /// A TOML file of settings; paths in it are relative to it
+    #[arg(long, value_name = "FILE", env = "TENON_CONFIG", hide_env_values = true)]
+    #[arg(display_order = 0)]
+    config: Option<PathBuf>,
+
+    /// Check the settings and print where each comes from, but do not serve
+    #[arg(long, display_order = 98)]
+    check: bool,
+
+    /// With --check, print JSON
+    #[arg(long, requires = "check", display_order = 99)]
+    json: bool,
+
+    #[command(flatten)]
+    flags: Layered<Flags>,
+}
+
+// Each field is a flag, a variable and a key of the file.
+#[derive(clap::Args)]
+struct Flags {
     /// The folder for the store, admin.url and default.url
     #[arg(long, value_name = "DIR", default_value = DEFAULT_DATA)]
     data: PathBuf,
@@ -41,15 +71,15 @@ pub struct Serve {
     slow_call: Option<Duration>,
 
     /// Serve TLS with the certificate in this PEM file, and any that lead from it to a root
-    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    #[arg(long, value_name = "FILE")]
     tls_cert: Option<PathBuf>,
 
     /// The certificate's private key, as PEM
-    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    #[arg(long, value_name = "FILE")]
     tls_key: Option<PathBuf>,
 
     /// Listen beyond loopback with no TLS, though the network then sees tokens and records
-    #[arg(long, conflicts_with = "tls_cert")]
+    #[arg(long)]
     allow_plaintext: bool,
 
     /// The name that admin.url and default.url give the server [default: its address]
@@ -57,7 +87,7 @@ pub struct Serve {
     advertise: Option<String>,
 
     /// Workers to run [default: one a core]
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = parse_workers)]
     workers: Option<NonZeroUsize>,
 
     /// The most memory that the process may take: 512MiB, 2g [default: 3/4 of all]
@@ -69,12 +99,20 @@ pub struct Serve {
     durability: Durability,
 
     /// A folder, or an s3://, az:// or gs:// URL, that receives sealed segments
-    #[arg(long, value_name = "URL")]
+    #[arg(long, value_name = "URL", value_hint = ValueHint::DirPath)]
     shared_tier: Option<String>,
 
     /// How much of the shared tier the local disk keeps [default: 16GiB]
-    #[arg(long, value_name = "SIZE", value_parser = parse_size, requires = "shared_tier")]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     disk_cache: Option<u64>,
+
+    /// The form of the log on standard error
+    #[arg(long, value_name = "FORMAT", value_enum, default_value = "text")]
+    log_format: log::Format,
+
+    /// The least that an event must matter to be logged
+    #[arg(long, value_name = "LEVEL", value_enum, default_value = "info")]
+    log_level: log::Level,
 
     /// To measure what it gains: keep an idle worker from taking a busy one's requests
     #[arg(long)]
@@ -97,11 +135,71 @@ enum Durability {
 
 impl Serve {
     pub fn run(self) -> Result<()> {
-        privileges::raise_descriptor_limit();
+        let (flags, given) = self.flags.resolve(self.config.as_deref()).map_err(Misuse)?;
+        log::start(flags.log_format, flags.log_level);
+        for (name, meant) in self.flags.misspelt_variables() {
+            tracing::warn!("the variable {name} is not used; did you mean {meant}?");
+        }
+        flags.check_rules(&given).map_err(Misuse)?;
+        let config = flags.into_config();
+        if !self.check {
+            return serve(config);
+        }
+        Bound::check(&config)?;
+        print_settings(&given, &Format { json: self.json })
+    }
+}
 
-        output::start_log();
-        let mut signals = Signals::new([SIGINT, SIGTERM]).context("cannot watch for signals")?;
+fn serve(config: Config) -> Result<()> {
+    privileges::raise_descriptor_limit();
+    let mut signals = Signals::new([SIGINT, SIGTERM]).context("cannot watch for signals")?;
 
+    let durability = config.durability;
+    let bound = Bound::new(config)?;
+    privileges::drop_all()?;
+    let server = bound.start()?;
+    if durability == tenon_server::Durability::Off {
+        tracing::warn!(
+            "durability is off: records stay in memory, and are lost when the server stops"
+        );
+    }
+    // A server goes on serving when nobody reads its output.
+    _ = output::print(format_args!("ready on {}", server.address()));
+
+    signals.forever().next();
+    tracing::info!("stopping");
+    server.stop().context("cannot close the store")
+}
+
+fn print_settings(given: &Given, format: &Format) -> Result<()> {
+    let rows = given.iter().map(|(name, Setting { value, source })| {
+        [name.clone(), value.display().to_string(), source.to_string()]
+    });
+    let object = |[name, value, source]: [_; 3]| (name, json!({ "value": value, "from": source }));
+    let data: serde_json::Map<_, _> = rows.clone().map(object).collect();
+    format.table(&data, ["SETTING", "VALUE", "FROM"], rows)
+}
+
+impl Flags {
+    /// These are not clap's `requires`, which sees the command line alone.
+    fn check_rules(&self, given: &Given) -> Result<()> {
+        for (name, needed) in
+            [("tls-cert", "tls-key"), ("tls-key", "tls-cert"), ("disk-cache", "shared-tier")]
+        {
+            if let (Some(Setting { source, .. }), None) = (given.get(name), given.get(needed)) {
+                bail!(
+                    "{source}: {name} needs {needed} too, as --{needed} or from any other source"
+                );
+            }
+        }
+        if self.allow_plaintext && self.tls_cert.is_some() {
+            let [plain, tls] = ["allow-plaintext", "tls-cert"].map(|name| &given[name].source);
+            bail!("{plain}: allow-plaintext cannot be used with tls-cert ({tls}); leave one out");
+        }
+        Ok(())
+    }
+
+    fn into_config(self) -> Config {
         let mut config = Config::new(self.data);
         (config.listen, config.build_cache) = (self.listen, self.build_cache);
         (config.resp, config.metrics) = (self.resp, self.metrics);
@@ -121,20 +219,7 @@ impl Serve {
         };
         config.shared_tier = self.shared_tier;
         config.disk_cache_bytes = self.disk_cache.unwrap_or(config.disk_cache_bytes);
-        let bound = Bound::new(config)?;
-        privileges::drop_all()?;
-        let server = bound.start()?;
-        if let Durability::Off = self.durability {
-            tracing::warn!(
-                "durability is off: records stay in memory, and are lost when the server stops"
-            );
-        }
-        // A server goes on serving when nobody reads its output.
-        _ = output::print(format_args!("ready on {}", server.address()));
-
-        signals.forever().next();
-        tracing::info!("stopping");
-        server.stop().context("cannot close the store")
+        config
     }
 }
 
@@ -142,6 +227,10 @@ fn parse_address(text: &str) -> Result<SocketAddr, String> {
     let remedy = "write HOST:PORT, such as 127.0.0.1:7411";
     let mut addresses = text.to_socket_addrs().map_err(|cause| format!("{cause}; {remedy}"))?;
     addresses.next().ok_or_else(|| remedy.to_owned())
+}
+
+fn parse_workers(text: &str) -> Result<NonZeroUsize, &'static str> {
+    text.parse().map_err(|_| "write a whole number from 1 up")
 }
 
 pub fn parse_size(text: &str) -> Result<u64, &'static str> {

@@ -10,7 +10,7 @@ use tenon_client::{ErrorKind, ExtensionInfo};
 use tenon_sandbox_compiler::{Compiler, Error, SOURCE_LIMIT_BYTES, default_cache_dir};
 
 use crate::failure::Refused;
-use crate::{escape, output};
+use crate::{escape, log, output};
 
 /// An extension's source, and the name that diagnostics cite.
 pub struct Source {
@@ -43,7 +43,7 @@ impl Source {
 
     pub fn check(&self) -> Result<()> {
         // It says what a tenant of a server is not told.
-        output::start_log();
+        log::start(log::Format::Text, log::Level::Info);
         let compiler = Compiler::new(default_cache_dir()?);
         let artifact = match compiler.build(&self.file_name, &self.text) {
             Err(Error::Refused(diagnostics)) => Err(self.refused(diagnostics))?,

@@ -1,0 +1,195 @@
+//! `tenon import`: stores records from JSON Lines.
+//!
+//! One thread reads the next batch while another commits the last. A batch is a transaction, so
+//! whatever stops an import, what it has stored is all the records up to some line.
+
+use std::fs::File;
+use std::io::{self, Seek};
+use std::path::PathBuf;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
+use std::time::{Duration, SystemTime};
+use std::{mem, thread};
+
+use anyhow::{Context, Result, bail};
+use indicatif::ProgressBar;
+use tenon_bench::Interrupt;
+use tenon_client::blocking::Client;
+use tenon_client::{Entry, ErrorKind, Expiry};
+
+use super::reader::Reader;
+use super::{TIMEOUT, records};
+use crate::target::Target;
+use crate::{output, progress};
+
+/// A batch is sent when it has this many records, or this many bytes.
+const BATCH_RECORDS: usize = 4096;
+const BATCH_BYTES: usize = 1 << 20;
+
+/// How often Ctrl-C is looked for while the input is silent.
+const INTERRUPT_PERIOD: Duration = Duration::from_millis(100);
+
+#[derive(clap::Args)]
+pub struct Import {
+    /// An export, or lines such as {"key":"a","value":"b"}; - is standard input
+    file: PathBuf,
+    /// Only read the input and say whether it is right, with no server
+    #[arg(long)]
+    check: bool,
+}
+
+impl Import {
+    pub fn run(self, target: &Target) -> Result<()> {
+        if self.check {
+            let (reader, _) = self.open(false)?;
+            let count = count(reader, progress::counter("checking"))?;
+            return output::print(format_args!("{} can be imported", records(count)));
+        }
+        let client = target.tenant()?.with_timeout(TIMEOUT);
+        let (reader, total) = self.open(true).map_err(|it| stopped(it, Tally::NOTHING))?;
+        let bar = match total {
+            Some(total) => progress::records("importing", total),
+            None => progress::counter("importing"),
+        };
+        let (mut tally, interrupt) = (Tally::default(), Interrupt::watch()?);
+        let (sender, batches) = mpsc::sync_channel(0);
+        // It is not joined, since it may wait on its input for ever.
+        thread::Builder::new().spawn(move || send_batches(reader, &sender))?;
+        let outcome = tally.store_all(&client, &batches, &interrupt, bar);
+        outcome.map_err(|cause| stopped(cause, &tally.after_failure()))?;
+        output::note(format_args!("imported {}", tally.counts()));
+        Ok(())
+    }
+
+    /// With `check_first`, a file that can be read twice is read through, and its records counted.
+    fn open(&self, check_first: bool) -> Result<(Reader, Option<u64>)> {
+        if self.file.as_os_str() == "-" {
+            return Ok((Reader::new(io::stdin(), "standard input"), None));
+        }
+        let name = self.file.display().to_string();
+        let mut file = File::open(&self.file).with_context(|| format!("cannot read {name}"))?;
+        let (metadata, mut total) = (file.metadata()?, None);
+        if check_first && metadata.is_file() {
+            let bar = progress::bytes("checking", metadata.len());
+            let reader = Reader::new(bar.wrap_read(file.try_clone()?), &name);
+            total = Some(count(reader, ProgressBar::hidden())?);
+            file.rewind()?;
+        }
+        Ok((Reader::new(file, &name), total))
+    }
+}
+
+/// Notes what was imported, ahead of the error that says why no more was.
+fn stopped(cause: anyhow::Error, state: &str) -> anyhow::Error {
+    output::note(state);
+    cause
+}
+
+fn count(mut reader: Reader, bar: ProgressBar) -> Result<u64> {
+    while reader.next()?.is_some() {
+        bar.inc(1);
+    }
+    Ok(bar.position())
+}
+
+/// Records with their lines' numbers.
+type Batch = Vec<(u64, Entry)>;
+
+enum Message {
+    Batch(Batch),
+    /// All records before the end, or before the fault, have been sent.
+    End(Result<()>),
+}
+
+/// Fails only when nobody listens any more.
+fn send_batches(mut reader: Reader, sender: &SyncSender<Message>) -> Option<()> {
+    let (mut batch, mut bytes) = (Batch::new(), 0);
+    let end = loop {
+        let (line, entry) = match reader.next() {
+            Ok(Some(next)) => next,
+            end => break end.map(drop),
+        };
+        bytes += entry.key.len() + entry.value.len();
+        batch.push((line, entry));
+        if batch.len() == BATCH_RECORDS || bytes >= BATCH_BYTES {
+            sender.send(Message::Batch(mem::take(&mut batch))).ok()?;
+            bytes = 0;
+        }
+    };
+    sender.send(Message::Batch(batch)).and_then(|()| sender.send(Message::End(end))).ok()
+}
+
+/// How far an import has come.
+#[derive(Default)]
+struct Tally {
+    stored: u64,
+    expired: u64,
+    /// The line of the last record that was counted.
+    line: u64,
+    /// The last line of a batch that was sent and not answered.
+    unknown_to: Option<u64>,
+}
+
+impl Tally {
+    const NOTHING: &str = "nothing was imported";
+
+    fn store_all(
+        &mut self,
+        client: &Client,
+        batches: &Receiver<Message>,
+        interrupt: &Interrupt,
+        bar: ProgressBar,
+    ) -> Result<()> {
+        loop {
+            interrupt.check()?;
+            match batches.recv_timeout(INTERRUPT_PERIOD) {
+                Ok(Message::Batch(batch)) => self.store(client, batch)?,
+                Ok(Message::End(end)) => return end,
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => bail!("the thread that reads has failed"),
+            }
+            bar.set_position(self.stored + self.expired);
+        }
+    }
+
+    fn store(&mut self, client: &Client, mut batch: Batch) -> Result<()> {
+        let Some(&(last_line, _)) = batch.last() else { return Ok(()) };
+        // To put a record that has expired would delete a live one of the same key.
+        let (read, now_ms) = (batch.len(), SystemTime::UNIX_EPOCH.elapsed()?.as_millis() as u64);
+        batch.retain(|(_, entry)| entry.expires_at_ms.is_none_or(|at_ms| at_ms > now_ms));
+        let committed: tenon_client::Result<()> = client.transaction(|tx| {
+            for (_, Entry { table, key, value, expires_at_ms }) in &batch {
+                let expiry = expires_at_ms.map_or(Expiry::Never, Expiry::AtMs);
+                tx.table(*table).put_expiring(key, value, expiry);
+            }
+            Ok(())
+        });
+        if committed.as_ref().is_err_and(|error| error.kind() == ErrorKind::OutcomeUnknown) {
+            self.unknown_to = Some(last_line);
+        }
+        committed?;
+        self.stored += batch.len() as u64;
+        self.expired += (read - batch.len()) as u64;
+        self.line = last_line;
+        Ok(())
+    }
+
+    fn counts(&self) -> String {
+        match self.expired {
+            0 => records(self.stored),
+            expired => format!("{}, leaving out {expired} that had expired", records(self.stored)),
+        }
+    }
+
+    fn after_failure(&self) -> String {
+        let (line, next) = (self.line, self.line + 1);
+        let done = format!("lines 1 to {line} were imported ({})", self.counts());
+        let unknown = |to| format!("either all or none of lines {next} to {to} were");
+        let state = match (line, self.unknown_to) {
+            (0, None) => return Self::NOTHING.to_owned(),
+            (0, Some(to)) => format!("{} imported", unknown(to)),
+            (_, None) => done,
+            (_, Some(to)) => format!("{done}, {}", unknown(to)),
+        };
+        format!("{state}, and no later line; it is safe to import the same lines again")
+    }
+}
