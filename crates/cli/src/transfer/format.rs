@@ -108,7 +108,7 @@ fn write_bytes(bytes: &[u8], out: &mut impl Write) -> io::Result<()> {
     }
 }
 
-/// The fields of a line that have not been taken yet.
+/// The fields of a line that have not been taken yet. One that is null counts as absent.
 struct Fields<'a>(Vec<(String, &'a RawValue)>);
 
 #[derive(Deserialize)]
@@ -133,15 +133,18 @@ impl<'a> Fields<'a> {
                     "the line ends inside its object, so it may be cut short; {EXAMPLE}"
                 );
             }
+            if line.contains('\r') {
+                return anyhow!("lines end in a bare CR; save the file with LF or CRLF");
+            }
             // The parser has seen this line alone, and takes it for the first.
             anyhow!("{}; {EXAMPLE}", cause.to_string().replace("at line 1 column", "at column"))
         })
     }
 
-    /// The JSON of a field that is there and not null.
+    /// The JSON of a field that is there.
     fn take(&mut self, name: &str) -> Option<&'a str> {
         let at = self.0.iter().position(|(typed, _)| text::is_same_name(typed, name))?;
-        Some(self.0.remove(at).1.get()).filter(|json| *json != "null")
+        Some(self.0.remove(at).1.get())
     }
 
     /// Takes a field that marks the first or the last line of an export.
@@ -155,7 +158,8 @@ impl<'a> Fields<'a> {
     fn number<T: FromStr>(&mut self, name: &str) -> Result<Option<T>> {
         let parse = |json: &str| {
             let typed = json.trim_matches('"');
-            typed.parse().map_err(|_| {
+            // Dataframes write this for a column of numbers that has gaps.
+            typed.strip_suffix(".0").unwrap_or(typed).parse().map_err(|_| {
                 let (typed, most) = (text::quoted(typed), u64::MAX >> (64 - 8 * size_of::<T>()));
                 anyhow!("\"{name}\" cannot be {typed}; write a whole number from 0 to {most}")
             })
@@ -212,6 +216,7 @@ impl<'a> de::Visitor<'a> for Fields<'a> {
             }
             self.0.push(field);
         }
+        self.0.retain(|(_, json)| json.get() != "null");
         Ok(self)
     }
 }
@@ -247,6 +252,8 @@ mod tests {
     fn other_spellings_mean_the_same() {
         let line = r#"{ "Value": -12, "KEY": {"Hex": "4A"}, "table": "3", "expiresAtMs": null }"#;
         assert_eq!(Line::parse(line).unwrap(), record(3, b"J", b"-12", None));
+        let line = r#"{"format":null,"key":"a","value":"1.0","table":3.0}"#;
+        assert_eq!(Line::parse(line).unwrap(), record(3, b"a", b"1.0", None));
     }
 
     #[test]
@@ -268,6 +275,7 @@ mod tests {
             (r#"{"key":"a","val"#, "cut short"),
             (r#"{"format":"tenon-export","version":2,"new":1}"#, "format version 2"),
             ("[", "array"),
+            ("{}\r{}", "bare CR"),
             (&long_key, "over the limit of 65536"),
         ] {
             let said = format!("{:#}", Line::parse(line).unwrap_err());
