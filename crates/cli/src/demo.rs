@@ -15,7 +15,7 @@ use tenon_server::{Config, Server};
 use crate::source::Source;
 use crate::{escape, output};
 
-const BANK: &str = include_str!("../../../extensions/bank.rs");
+const BANK: &str = include_str!("../extensions/bank.rs");
 
 /// Where `bank` keeps its accounts.
 const BALANCES: Table = Table::new(1);

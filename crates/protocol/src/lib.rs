@@ -3,6 +3,17 @@
 //! A client sends [`frame`]s that hold a batch of [`Request`]s or one [`control`] request. The
 //! server answers with frames of [`reply`]s, each a [`Value`] or an [`Error`] under its request's
 //! id. `docs/protocol.md` gives the bytes.
+//!
+//! ```
+//! use tenon_protocol::{Operation, Request, RequestId, Session, Table};
+//!
+//! let operation = Operation::Get { table: Table::DEFAULT, key: b"greeting" };
+//! let request = Request { id: RequestId(1), session: Session(0), operation };
+//! let mut batch = Vec::new();
+//! request.encode(&mut batch);
+//! assert_eq!(Request::decode(&mut &batch[..])?, request);
+//! # Ok::<(), tenon_protocol::Error>(())
+//! ```
 #![forbid(unsafe_code)]
 
 mod args;

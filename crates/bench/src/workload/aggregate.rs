@@ -12,7 +12,7 @@ use crate::{Options, Via, records};
 
 pub static SUM: Function = Function {
     name: "aggregate.sum",
-    rust: include_str!("../../../../extensions/aggregate.rs"),
+    rust: include_str!("../../shipped/aggregate.rs"),
     lua: "local list, len, keys, sum = redis.call('GET', KEYS[1]), tonumber(ARGV[1]), {}, 0
           for at = 1, #list, len do keys[#keys + 1] = list:sub(at, at + len - 1) end
           for _, value in ipairs(redis.call('MGET', unpack(keys))) do

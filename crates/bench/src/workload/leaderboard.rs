@@ -10,7 +10,7 @@ use crate::Options;
 use crate::exchange::{Answer, Composer, Function, Request};
 use crate::sampler::{Rng, Sampler, Scatter, below};
 
-const LEADERBOARD: &str = include_str!("../../../../extensions/leaderboard.rs");
+const LEADERBOARD: &str = include_str!("../../shipped/leaderboard.rs");
 
 static SET: Function = Function {
     name: "leaderboard.set",

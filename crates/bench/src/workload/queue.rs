@@ -11,7 +11,7 @@ use crate::exchange::{Answer, Composer, Function, Request};
 use crate::sampler::Rng;
 use crate::{Options, records};
 
-const QUEUE: &str = include_str!("../../../../extensions/queue.rs");
+const QUEUE: &str = include_str!("../../shipped/queue.rs");
 
 static PUT: Function = Function {
     name: "queue.put",

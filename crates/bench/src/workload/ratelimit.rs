@@ -13,7 +13,7 @@ use crate::sampler::{Rng, Sampler};
 /// The script counts in microseconds, since Lua's numbers have 53 bits.
 static TAKE: Function = Function {
     name: "ratelimit.take",
-    rust: include_str!("../../../../extensions/ratelimit.rs"),
+    rust: include_str!("../../shipped/ratelimit.rs"),
     lua: "local rate, period = tonumber(ARGV[1]), tonumber(ARGV[2])
           local burst, cost = tonumber(ARGV[3]), tonumber(ARGV[4])
           if rate == 0 or period == 0 or cost > burst then return redis.error_reply('bad limit') end

@@ -13,7 +13,7 @@ use crate::records::{self, NUMBER_BYTES};
 use crate::sampler::{Rng, Sampler, below};
 use crate::{Options, Via};
 
-const TAO: &str = include_str!("../../../../extensions/tao.rs");
+const TAO: &str = include_str!("../../shipped/tao.rs");
 
 static OBJECT_GET: Function = Function { name: "tao.object_get", rust: TAO, lua: "" };
 static ASSOC_ADD: Function = Function { name: "tao.assoc_add", rust: TAO, lua: "" };

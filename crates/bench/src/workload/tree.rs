@@ -12,7 +12,7 @@ use crate::sampler::{Rng, Sampler, below};
 use crate::{Options, Via, records};
 
 static FIND: Function =
-    Function { name: "tree.find", rust: include_str!("../../../../extensions/tree.rs"), lua: "" };
+    Function { name: "tree.find", rust: include_str!("../../shipped/tree.rs"), lua: "" };
 static FUNCTIONS: [&Function; 1] = [&FIND];
 
 pub struct Trees {

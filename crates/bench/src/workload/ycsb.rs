@@ -8,7 +8,7 @@ use crate::exchange::{Answer, Composer, Function, Request};
 use crate::sampler::{Rng, Sampler, below};
 use crate::{Options, Via, records};
 
-const KV: &str = include_str!("../../../../extensions/kv.rs");
+const KV: &str = include_str!("../../shipped/kv.rs");
 
 pub static GET: Function =
     Function { name: "kv.get", rust: KV, lua: "return redis.call('GET', KEYS[1])" };
