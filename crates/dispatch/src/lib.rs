@@ -3,6 +3,18 @@
 //! Each pinned worker runs one loop: receive frames, run tasks, send replies. A [`Service`] gives the
 //! frames their meaning. A connection is read by one worker, its tenant's home, but any worker may
 //! run its tasks and write its replies.
+//!
+//! ```
+//! use std::{io, net::TcpListener, thread};
+//! use tenon_dispatch::{Pool, Service, Settings, Stats};
+//!
+//! /// Serves with one worker a core, until the pool is dropped.
+//! fn serve<S: Service>(service: S, listener: TcpListener) -> io::Result<Pool<S>> {
+//!     let settings = Settings { tls: None, steals: true, steers: true };
+//!     let stats = Stats::new(thread::available_parallelism()?);
+//!     Pool::start(service, listener, settings, &stats)
+//! }
+//! ```
 #![forbid(unsafe_code)]
 
 mod account;
