@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 use std::thread;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use tenon_client::blocking::Client;
@@ -13,7 +13,7 @@ use crate::output::{self, Format};
 use crate::project::New;
 use crate::source::Source;
 use crate::target::Target;
-use crate::{escape, failure};
+use crate::{escape, failure, rebuild, times};
 
 /// How often a watched file is read, and a followed log is asked for.
 const LOOK_AGAIN: Duration = Duration::from_millis(100);
@@ -67,6 +67,31 @@ pub enum Command {
         /// The extension
         name: String,
     },
+    /// Refuse an extension's calls and end those under way, until it is enabled
+    Disable(Owned),
+    /// Undo `disable`; what the operator has disabled, only the operator can enable
+    Enable(Owned),
+    /// Before an upgrade, run this with the new binary: it builds every tenant's extensions from the
+    /// running server, lists those that it refuses, and changes nothing
+    Rebuild {
+        #[command(flatten)]
+        format: Format,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Owned {
+    /// The extension
+    name: String,
+    /// As the operator: the tenant that has it
+    #[arg(long, value_name = "NAME")]
+    tenant: Option<String>,
+}
+
+impl Owned {
+    fn connect(&self, target: &Target) -> Result<Client> {
+        if self.tenant.is_some() { target.operator() } else { target.tenant() }
+    }
 }
 
 #[derive(clap::Args)]
@@ -150,6 +175,13 @@ impl Command {
                 print_functions(&format, &target.tenant()?.roll_back_extension(&name, to)?)
             }
             Self::Remove { name } => Ok(target.tenant()?.remove_extension(&name)?),
+            Self::Disable(it) => {
+                Ok(it.connect(target)?.disable_extension(it.tenant.as_deref(), &it.name)?)
+            }
+            Self::Enable(it) => {
+                Ok(it.connect(target)?.enable_extension(it.tenant.as_deref(), &it.name)?)
+            }
+            Self::Rebuild { format } => rebuild::run(target, &format),
         }
     }
 }
@@ -204,17 +236,14 @@ fn usage_rows(extension: &ExtensionInfo) -> Vec<[String; 7]> {
             doc.clone(),
         ]
     };
-    let disabled = FunctionInfo { name: "(disabled)".into(), ..FunctionInfo::default() };
-    extension
-        .functions
-        .iter()
-        .chain(extension.functions.is_empty().then_some(&disabled))
-        .map(row)
-        .collect()
+    let name =
+        extension.disabled_by.map_or("(disabled)".into(), |by| format!("(disabled by {by})"));
+    let disabled = FunctionInfo { name, ..FunctionInfo::default() };
+    let is_disabled = extension.functions.is_empty() || extension.disabled_by.is_some();
+    extension.functions.iter().chain(is_disabled.then_some(&disabled)).map(row).collect()
 }
 
 fn print_log_line(LogLine { at_ms, function, text, .. }: &LogLine) -> Result<()> {
-    let at = SystemTime::UNIX_EPOCH + Duration::from_millis(*at_ms);
-    let at = humantime::format_rfc3339_millis(at);
+    let at = times::date(*at_ms);
     output::print(format_args!("{at} {}", escape::line(&format!("{function}: {text}"))))
 }

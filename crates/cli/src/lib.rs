@@ -7,17 +7,20 @@
 mod backup;
 mod bench;
 mod call;
+mod calls;
 mod check;
 mod demo;
 mod escape;
 mod ext;
 mod failure;
 mod new_folder;
+mod operator;
 mod output;
 mod privileges;
 mod progress;
 mod project;
 mod quotas;
+mod rebuild;
 mod records;
 mod refill;
 mod restore;
@@ -25,6 +28,8 @@ mod serve;
 mod source;
 mod target;
 mod tenant;
+mod times;
+mod top;
 
 use std::process::ExitCode;
 
@@ -64,6 +69,16 @@ enum Command {
     Ext(ext::Command),
     /// Call a function and print its result
     Call(call::Call),
+    /// List and kill the calls under way, and see the slow ones
+    #[command(subcommand)]
+    Calls(calls::Command),
+    /// Watch throughput, latency, workers, memory and the busiest tenants, as the operator
+    Top(top::Top),
+    /// Have the server read its TLS certificate and key again, as the operator
+    Reload,
+    /// Replace the operator's token
+    #[command(subcommand)]
+    Operator(operator::Command),
     /// Copy all that a running server holds to a folder or an object store, as the operator
     Backup(backup::Backup),
     /// Bring a backup into a running server, or into a new data folder
@@ -90,6 +105,10 @@ pub fn main() -> ExitCode {
         Command::Scan(scan) => scan.run(&target),
         Command::Ext(command) => command.run(&target),
         Command::Call(call) => call.run(&target),
+        Command::Calls(command) => command.run(&target),
+        Command::Top(top) => top.run(&target),
+        Command::Reload => target.operator().and_then(|it| Ok(it.reload_certificates()?)),
+        Command::Operator(command) => command.run(&target),
         Command::Backup(backup) => backup.run(&target),
         Command::Restore(restore) => restore.run(&target),
         Command::Check(check) => check.run(),

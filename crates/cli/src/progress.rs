@@ -14,6 +14,11 @@ pub fn records(phase: &str, total: u64) -> ProgressBar {
     bar(phase, total, "{human_pos}/{human_len} records")
 }
 
+/// A bar that counts extensions' sources.
+pub fn sources(phase: &str, total: u64) -> ProgressBar {
+    bar(phase, total, "{human_pos}/{human_len} sources")
+}
+
 /// A bar that counts bytes, as the callback that the store reports to.
 pub fn follower(phase: &str) -> impl FnMut(u64, u64) + use<> {
     let bar = bytes(phase, 0);

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use tenon_bench::Interrupt;
 use tenon_client::blocking::Client;
-use tenon_client::{Expiry, Pipeline, Quota, Quotas, Table, TenantInfo, Url};
+use tenon_client::{Expiry, Pipeline, Quota, Quotas, Standing, Table, TenantInfo, Url};
 use tenon_server::SavedTenant;
 use tenon_store::ReadBuf;
 
@@ -64,6 +64,9 @@ impl<'a> Refill<'a> {
                 name,
                 before.clone().into_iter().chain(saved.quotas.clone()).collect(),
             )?;
+            if saved.standing != Standing::default() {
+                self.operator.set_standing(name, saved.standing.clone())?;
+            }
             if keeps_token {
                 self.operator.set_token_hash(name, saved.token_hash)?;
             }
@@ -138,7 +141,10 @@ impl<'a> Refill<'a> {
 
 /// Whether it is a `default` with nothing to restore, which need not clash with the server's.
 pub fn is_unused_default(saved: &SavedTenant) -> bool {
-    saved.name == DEFAULT && saved.tenant.usage().records == 0 && saved.extensions.is_empty()
+    saved.name == DEFAULT
+        && saved.tenant.usage().records == 0
+        && saved.extensions.is_empty()
+        && saved.standing == Standing::default()
 }
 
 /// Sends the request that `add` makes of each record, and returns how many there were.

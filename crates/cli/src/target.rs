@@ -9,7 +9,7 @@ use tenon_client::{Options, Url};
 /// Where `serve` keeps its files unless told otherwise, and so where other commands look.
 pub const DEFAULT_DATA: &str = "./tenon-data";
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct Target {
     /// For commands that connect: tenon://TENANT:TOKEN@HOST:PORT, or tenons:// for TLS
     /// [default: from ./tenon-data]

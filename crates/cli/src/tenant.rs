@@ -1,5 +1,7 @@
 //! `tenon tenant`: makes and manages tenants, and shows what they use.
 
+use std::time::Duration;
+
 use anyhow::{Result, ensure};
 use indicatif::{HumanBytes, HumanCount};
 use tenon_client::{OPERATOR, Quota, TenantInfo};
@@ -7,6 +9,7 @@ use tenon_client::{OPERATOR, Quota, TenantInfo};
 use crate::output::{self, Format};
 use crate::quotas::{self, QuotaFlags};
 use crate::target::Target;
+use crate::{escape, times};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -44,6 +47,19 @@ pub enum Command {
     Rotate {
         /// The tenant
         name: String,
+        /// Let the old URL work for this long, and close its connections then
+        #[arg(long, value_name = "TIME", value_parser = tenon_bench::parse_duration)]
+        grace: Option<Duration>,
+    },
+    /// Refuse a tenant's requests, end its calls and close its connections, until it is resumed
+    Suspend {
+        /// The tenant
+        name: String,
+    },
+    /// End a suspension
+    Resume {
+        /// The tenant
+        name: String,
     },
     /// Remove a tenant with its records and extensions
     Delete {
@@ -71,15 +87,28 @@ impl Command {
                 ensure!(url.name != OPERATOR, "the operator is no tenant; name the one to show");
                 show(&target.connect(&url)?.tenant_info(&url.name)?, &format)
             }
-            Self::Rotate { name } => output::print(target.operator()?.rotate_token(&name)?),
+            Self::Rotate { name, grace } => output::print(
+                target.operator()?.rotate_token_with_grace(&name, grace.unwrap_or_default())?,
+            ),
+            Self::Suspend { name } => Ok(target.operator()?.suspend_tenant(&name)?),
+            Self::Resume { name } => Ok(target.operator()?.resume_tenant(&name)?),
             Self::Delete { name } => Ok(target.operator()?.delete_tenant(&name)?),
         }
     }
 }
 
 fn list(tenants: &[TenantInfo], format: &Format) -> Result<()> {
-    let titles =
-        ["NAME", "RECORDS", "STORED", "QUOTA", "EXTENSIONS", "CONNECTIONS", "REQUESTS", "CPU"];
+    let titles = [
+        "NAME",
+        "RECORDS",
+        "STORED",
+        "QUOTA",
+        "EXTENSIONS",
+        "CONNECTIONS",
+        "REQUESTS",
+        "CPU",
+        "STATE",
+    ];
     let rows = tenants.iter().map(|tenant| {
         let quota = tenant.quotas.get(&Quota::StoredBytes);
         [
@@ -91,6 +120,7 @@ fn list(tenants: &[TenantInfo], format: &Format) -> Result<()> {
             count(tenant.connections),
             count(tenant.requests),
             cpu_time(tenant),
+            if tenant.standing.is_suspended { "suspended" } else { "active" }.into(),
         ]
     });
     format.table(&tenants, titles, rows)
@@ -107,10 +137,22 @@ fn show(tenant: &TenantInfo, format: &Format) -> Result<()> {
     let unlimited =
         unlimited.map(|(title, used)| [title.into(), used, String::new(), String::new()]);
     format.table(tenant, quotas::TITLES, quotas::rows(tenant).chain(unlimited))?;
-    if tenant.is_penalized && !format.json {
-        output::print("A call was killed lately, so the CPU weight counts for a tenth for now.")?;
-    }
-    Ok(())
+    notes(tenant).filter(|_| !format.json).try_for_each(|note| output::print(escape::line(&note)))
+}
+
+fn notes(tenant: &TenantInfo) -> impl Iterator<Item = String> {
+    let suspended = "It is suspended; `tenon tenant resume` ends that.";
+    let penalized = "A call was killed lately, so the CPU weight counts for a tenth for now.";
+    let notes = [
+        tenant.standing.is_suspended.then(|| suspended.into()),
+        tenant.is_penalized.then(|| penalized.into()),
+        tenant
+            .old_token_until_ms
+            .map(|ms| format!("Its old token works until {}.", times::date(ms))),
+    ];
+    let disabled = (tenant.standing.disabled.iter())
+        .map(|(name, party)| format!("Extension {name:?} is disabled by {party}."));
+    notes.into_iter().flatten().chain(disabled)
 }
 
 fn count(number: u64) -> String {

@@ -163,9 +163,9 @@ commands! {
         }
     };
 
-    /// Reads the source of a tenant's extension. For the operator.
-    fn read_source(tenant: &str, name: &str) -> Source = |client| {
-        client.command(Command::ReadSource { tenant: tenant.into(), name: name.into() }).await
+    /// Reads a source that [`list_sources`](Self::list_sources) shows. For the operator.
+    fn read_source(tenant: &str, digest: [u8; 32]) -> Source = |client| {
+        client.command(Command::ReadSource { tenant: tenant.into(), digest }).await
     };
 
     /// Removes a tenant with its records and extensions. For the operator.

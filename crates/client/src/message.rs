@@ -84,7 +84,7 @@ impl<'a> Message<'a> {
             }
             Command::TakeSample { functions_of } => (names_bytes(functions_of), true),
             Command::ListSources { after } => (after.len(), true),
-            Command::ReadSource { tenant, name } => (tenant.len() + name.len(), true),
+            Command::ReadSource { tenant, digest } => (tenant.len() + digest.len(), true),
             Command::SetSuspended { name, .. } => (name.len(), false),
             Command::SetDisabled { tenant, name, .. } => (names_bytes(tenant) + name.len(), false),
             Command::SetStanding { name, standing } => {

@@ -104,8 +104,8 @@ pub enum Command {
     /// For the operator. Answers `Vec<SourceInfo>` for some of the tenants whose names come after
     /// `after`, in order. An empty answer is the last.
     ListSources { after: String },
-    /// For the operator. Answers the [`Source`] of an extension's present version.
-    ReadSource { tenant: String, name: String },
+    /// For the operator. Answers the [`Source`] with this digest, if the tenant has it in force.
+    ReadSource { tenant: String, digest: [u8; 32] },
 }
 
 /// Who has done something to a tenant.

@@ -3,9 +3,9 @@
 
 use std::collections::BTreeMap;
 
-use tenon_protocol::Error;
 use tenon_protocol::control::{FunctionInfo, Party, Source, SourceInfo};
 use tenon_protocol::monitor::FunctionUse;
+use tenon_protocol::{Error, ErrorKind};
 use tenon_store::engine::with_turn;
 
 use crate::Extensions;
@@ -26,7 +26,8 @@ impl Extensions {
 
     /// Fails unless there is an extension with this name.
     pub fn check_exists(&self, name: &str) -> Result<(), Error> {
-        self.present(name).map(drop)
+        let exists = self.0.installed.lock().extensions.contains_key(name);
+        exists.then_some(()).ok_or_else(|| no_extension(name.as_bytes()))
     }
 
     /// The present version of each extension, by name, as those of `tenant`.
@@ -39,10 +40,13 @@ impl Extensions {
         sources.collect()
     }
 
-    /// The source of an extension's present version.
-    pub fn source(&self, name: &str) -> Result<Source, Error> {
-        let Code { file_name, source, .. } =
-            self.0.shelf.needed_code(&self.present(name)?.digest)?;
+    /// The source with this digest, if it is that of an extension's present version.
+    pub fn source(&self, digest: &[u8; 32]) -> Result<Source, Error> {
+        let installed = self.0.installed.lock();
+        if !installed.extensions.values().any(|it| it.history.present.digest == *digest) {
+            return Err(Error::new(ErrorKind::NotFound, "no extension has that source now"));
+        }
+        let Code { file_name, source, .. } = self.0.shelf.needed_code(digest)?;
         Ok(Source { file_name, text: source })
     }
 
@@ -60,10 +64,5 @@ impl Extensions {
             });
             used.collect()
         })
-    }
-
-    fn present(&self, name: &str) -> Result<Entry, Error> {
-        let present = self.0.installed.lock().extensions.get(name).map(|it| it.history.present);
-        present.ok_or_else(|| no_extension(name.as_bytes()))
     }
 }

@@ -11,11 +11,11 @@ use tenon_runtime::Runtime;
 use tenon_store::Store;
 
 use crate::backup::Backups;
+use crate::calls;
 use crate::grant::{Grant, Identity};
 use crate::monitor::Monitor;
 use crate::tenants::Tenants;
 use crate::tls::Certificates;
-use crate::{calls, sources};
 
 /// What commands act on.
 pub struct Control {
@@ -133,9 +133,9 @@ impl Control {
             Command::TakeSample { functions_of } => {
                 answer.with(operator().map(|()| self.sample(&functions_of))?)
             }
-            Command::ListSources { after } => answer.with(sources::list(tenants()?, &after)),
-            Command::ReadSource { tenant, name } => {
-                answer.with(sources::read(tenants()?, &tenant, &name)?)
+            Command::ListSources { after } => answer.with(tenants()?.sources(&after)),
+            Command::ReadSource { tenant, digest } => {
+                answer.with(tenants()?.grant(&tenant)?.extensions.source(&digest)?)
             }
         }
         Ok(())

@@ -32,7 +32,6 @@ mod server;
 mod service;
 mod sessions;
 mod slow;
-mod sources;
 mod tenants;
 mod tls;
 mod transact;

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use parking_lot::{Mutex, RwLock};
-use tenon_protocol::control::{OPERATOR, TenantInfo, Token};
+use tenon_protocol::control::{OPERATOR, SourceInfo, TenantInfo, Token};
 use tenon_protocol::monitor::TenantUse;
 use tenon_protocol::{Error, ErrorKind, QuotaChanges, Quotas, Url};
 use tenon_runtime::{Extensions, Runtime, check_name, quoted, store_error};
@@ -24,6 +24,9 @@ use crate::saved::{self, TenantRecord, TokenHash};
 
 /// The tenant that every server has.
 const DEFAULT: &str = "default";
+
+/// A page of sources ends with the tenant that brings it to this many.
+const SOURCES_PAGE: usize = 4096;
 
 /// A tenant's present grant, and what the store holds of it.
 #[derive(Clone)]
@@ -154,6 +157,18 @@ impl Tenants {
 
     pub fn grant(&self, name: &str) -> Result<Arc<Grant>, Error> {
         Ok(self.find(name)?.grant)
+    }
+
+    /// The extensions of some of the tenants whose names come after `after`, in order.
+    pub fn sources(&self, after: &str) -> Vec<SourceInfo> {
+        let mut page = Vec::new();
+        for grant in self.grants().iter().filter(|grant| *grant.name > *after) {
+            page.extend(grant.extensions.sources(&grant.name));
+            if page.len() >= SOURCES_PAGE {
+                break;
+            }
+        }
+        page
     }
 
     pub fn usage(&self) -> Vec<TenantUse> {
