@@ -13,6 +13,7 @@
 mod backup;
 mod bench;
 mod call;
+mod calls;
 mod check;
 mod completions;
 mod demo;
@@ -21,11 +22,13 @@ mod ext;
 mod failure;
 mod log;
 mod new_folder;
+mod operator;
 mod output;
 mod privileges;
 mod progress;
 mod project;
 mod quotas;
+mod rebuild;
 mod records;
 mod refill;
 mod restore;
@@ -35,6 +38,8 @@ mod source;
 mod target;
 mod tenant;
 mod text;
+mod times;
+mod top;
 mod transfer;
 
 use std::process::ExitCode;
@@ -79,6 +84,16 @@ enum Command {
     Export,
     /// Store records from JSON Lines
     Import(transfer::Import),
+    /// List and kill the calls under way, and see the slow ones
+    #[command(subcommand)]
+    Calls(calls::Command),
+    /// Watch throughput, latency, workers, memory and the busiest tenants, as the operator
+    Top(top::Top),
+    /// Have the server read its TLS certificate and key again, as the operator
+    Reload,
+    /// Replace the operator's token
+    #[command(subcommand)]
+    Operator(operator::Command),
     /// Copy all that a running server holds to a folder or an object store, as the operator
     Backup(backup::Backup),
     /// Bring a backup into a running server, or into a new data folder
@@ -109,6 +124,10 @@ pub fn main() -> ExitCode {
         Command::Call(call) => call.run(&target),
         Command::Export => transfer::export(&target),
         Command::Import(import) => import.run(&target),
+        Command::Calls(command) => command.run(&target),
+        Command::Top(top) => top.run(&target),
+        Command::Reload => target.operator().and_then(|it| Ok(it.reload_certificates()?)),
+        Command::Operator(command) => command.run(&target),
         Command::Backup(backup) => backup.run(&target),
         Command::Restore(restore) => restore.run(&target),
         Command::Check(check) => check.run(),
