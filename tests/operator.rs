@@ -184,6 +184,34 @@ fn a_json_log_has_one_object_a_line_down_to_its_level_and_a_fatal_error_too() {
 }
 
 #[test]
+fn sighup_brings_in_a_new_certificate_and_a_bad_one_changes_nothing() {
+    let mut shell = Shell::new();
+    write_certificate(&shell);
+    shell.serve("--tls-cert cert.pem --tls-key key.pem");
+    write_certificate(&shell);
+    shell.fails(1, "put a b --tls-ca cert.pem");
+    shell.signal("HUP");
+    shell.await_log("reloaded the certificate");
+    shell.ok("put a b --tls-ca cert.pem");
+
+    shell.write("key.pem", "half written");
+    shell.signal("HUP");
+    assert_has(&shell.await_log("the old one stays"), "key.pem");
+    assert_eq!(shell.ok("get a --tls-ca cert.pem"), "b");
+}
+
+#[test]
+fn the_ready_line_names_each_address_and_sighup_without_tls_stops_nothing() {
+    let mut shell = Shell::new();
+    let line = shell.serve("--metrics 127.0.0.1:0");
+    let start = format!("ready on {}, metrics on ", shell.url("default").address);
+    TcpStream::connect(line.trim().strip_prefix(&start).expect(&line)).unwrap();
+    shell.signal("HUP");
+    shell.await_log("no certificate to reload");
+    assert_eq!(shell.stop("TERM").0, Some(0));
+}
+
+#[test]
 fn bash_completes_commands_and_flags() {
     let shell = Shell::new();
     shell.write("tenon.bash", shell.ok("completions bash"));

@@ -42,11 +42,24 @@ impl Shell {
         line
     }
 
+    pub fn signal(&self, signal: &str) {
+        let kill = format!("kill -{signal} {}", self.server.as_ref().unwrap().id());
+        assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+    }
+
+    /// Reads the server's log up to a line that has `part`, and returns that line.
+    #[allow(dead_code, reason = "not every test follows the log")]
+    pub fn await_log(&mut self, part: &str) -> String {
+        let log = self.server.as_mut().unwrap().stderr.as_mut().unwrap();
+        // A larger buffer would swallow later lines.
+        let mut lines = BufReader::with_capacity(1, log).lines().map(Result::unwrap);
+        lines.find(|line| line.contains(part)).expect("the server has ended")
+    }
+
     /// Sends the server a signal, and returns its exit status and what it logged.
     pub fn stop(&mut self, signal: &str) -> (Option<i32>, String) {
+        self.signal(signal);
         let mut server = self.server.take().unwrap();
-        let kill = format!("kill -{signal} {}", server.id());
-        assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
         let mut log = String::new();
         server.stderr.take().unwrap().read_to_string(&mut log).unwrap();
         (server.wait().unwrap().code(), log)

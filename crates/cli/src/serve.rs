@@ -8,9 +8,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use clap::ValueHint;
 use serde_json::json;
-use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
-use tenon_server::{Bound, Config, TlsFiles};
+use tenon_server::{Bound, Config, Server, TlsFiles};
 
 use crate::failure::Misuse;
 use crate::output::Format;
@@ -152,9 +152,10 @@ impl Serve {
 
 fn serve(config: Config) -> Result<()> {
     privileges::raise_descriptor_limit();
-    let mut signals = Signals::new([SIGINT, SIGTERM]).context("cannot watch for signals")?;
+    let mut signals =
+        Signals::new([SIGHUP, SIGINT, SIGTERM]).context("cannot watch for signals")?;
 
-    let durability = config.durability;
+    let (durability, has_tls) = (config.durability, config.tls.is_some());
     let bound = Bound::new(config)?;
     privileges::drop_all()?;
     let server = bound.start()?;
@@ -164,11 +165,24 @@ fn serve(config: Config) -> Result<()> {
         );
     }
     // A server goes on serving when nobody reads its output.
-    _ = output::print(format_args!("ready on {}", server.address()));
+    _ = output::print(ready_line(&server));
 
-    signals.forever().next();
+    while signals.forever().next() == Some(SIGHUP) {
+        // The server logs a reload that succeeds.
+        if let Err(cause) = server.reload_certificates() {
+            tracing::error!(%cause, "cannot reload the certificate, so the old one stays");
+        } else if !has_tls {
+            tracing::info!("there is no certificate to reload; other settings need a restart");
+        }
+    }
     tracing::info!("stopping");
     server.stop().context("cannot close the store")
+}
+
+fn ready_line(server: &Server) -> String {
+    let addresses = [("ready", Some(server.address())), ("metrics", server.metrics_address())];
+    let parts = addresses.iter().filter_map(|(name, at)| Some(format!("{name} on {}", (*at)?)));
+    parts.collect::<Vec<_>>().join(", ")
 }
 
 fn print_settings(given: &Given, format: &Format) -> Result<()> {

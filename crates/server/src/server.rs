@@ -140,6 +140,14 @@ pub struct Bound {
     certificates: Option<Arc<Certificates>>,
 }
 
+/// What follows from a config before anything is bound or written.
+struct Plan {
+    workers: NonZeroUsize,
+    options: Options,
+    settings: Settings,
+    certificates: Option<Arc<Certificates>>,
+}
+
 impl Bound {
     /// Finds what is wrong with `config` itself or with its TLS files. It binds no address and
     /// writes nothing, so a server may be running with the same.
@@ -150,7 +158,7 @@ impl Bound {
         Ok(())
     }
 
-    fn plan(config: &Config) -> Result<(NonZeroUsize, Settings, Options), StartError> {
+    fn plan(config: &Config) -> Result<Plan, StartError> {
         let workers = config.workers.or(thread::available_parallelism().ok());
         let workers = workers.unwrap_or(NonZeroUsize::MIN);
         if workers.get() > MOST_WORKERS {
@@ -166,12 +174,12 @@ impl Bound {
         let tls = certificates.as_ref().map(Certificates::server_config);
         let settings = Settings { tls, steals: config.stealing, steers: config.steering };
         let options = config.store_options(&config.data.join(STORE_FOLDER), workers)?;
-        Ok((workers, settings, options))
+        Ok(Plan { workers, options, settings, certificates })
     }
 
     /// The first half of [`Server::start`].
     pub fn new(config: Config) -> Result<Self, StartError> {
-        let (workers, settings, options) = Self::plan(&config)?;
+        let Plan { workers, options, settings, certificates } = Self::plan(&config)?;
         let mut folder = DataFolder::open(&config.data)?;
         let (listener, address) =
             listen(config.listen).map_err(|cause| StartError::Listen(config.listen, cause))?;
