@@ -75,9 +75,10 @@ impl Screen {
         draw_tiers(frame, right, reading);
 
         let [left, right] = halves(tables);
-        let tenants = table(panels::TENANT_TITLES, [6, 5, 11], panels::tenants(reading));
+        let tenants = table(left, panels::TENANT_TITLES, [6, 4, 11], panels::tenants(reading));
         frame.render_widget(tenants.block(panel("Busiest tenants")), left);
-        let functions = table(panels::FUNCTION_TITLES, [6, 6, 4], panels::functions(reading));
+        let functions =
+            table(right, panels::FUNCTION_TITLES, [6, 6, 4], panels::functions(reading));
         frame.render_widget(functions.block(panel("Busiest functions")), right);
     }
 
@@ -154,10 +155,13 @@ fn draw_workers(frame: &mut Frame, area: Rect, busy: &[f64]) {
     let inner = block.inner(area);
     frame.render_widget(block, area);
     if busy.len() > inner.height.into() {
-        // With more workers than columns, each column shows the busiest of a few.
-        let columns = busy.chunks(busy.len().div_ceil(inner.width.into()));
-        let columns =
-            columns.map(|some| some.iter().fold(1, |top, it| top.max((it * 100.0) as u64)));
+        // With more workers than columns, each column shows the busiest of a few. An idle one is a dash.
+        let room = usize::from(inner.width);
+        let columns = busy.chunks(busy.len().div_ceil(room)).flat_map(|some| {
+            let height = some.iter().fold(3, |top, it| top.max((it * 100.0) as u64));
+            let width = (room / busy.len()).max(1);
+            (0..width).map(move |at| if at > 0 && at + 1 == width { 0 } else { height })
+        });
         return frame.render_widget(Sparkline::default().data(columns).max(100).green(), inner);
     }
     for ((number, busy), row) in busy.iter().enumerate().zip(inner.rows()) {
@@ -186,16 +190,25 @@ fn gauge(label: String, fill: f64) -> LineGauge<'static> {
 
 /// The first column takes what the others, of these widths, leave.
 fn table(
+    area: Rect,
     titles: [&str; 4],
     widths: [u16; 3],
     rows: impl Iterator<Item = [String; 4]>,
 ) -> Table<'static> {
+    let room = usize::from(area.width - 2 - widths.iter().map(|width| width + 1).sum::<u16>());
     let row = |[name, figures @ ..]: [String; 4]| {
         let figures = figures.map(|figure| Line::from(figure).right_aligned());
-        Row::new([Line::from(name)].into_iter().chain(figures))
+        Row::new([Line::from(shorten(name, room))].into_iter().chain(figures))
     };
     let widths = [Fill(1)].into_iter().chain(widths.map(Length));
     Table::new(rows.map(row), widths).header(row(titles.map(Into::into)).dim())
+}
+
+/// Leaves out the middle, since the end tells most: a function's own name, or a tenant's number.
+fn shorten(name: String, room: usize) -> String {
+    let Some(excess) = name.chars().count().checked_sub(room + 1) else { return name };
+    let (start, end) = (name.chars().take(room / 4), name.chars().skip(room / 4 + excess + 2));
+    start.chain(['…']).chain(end).collect()
 }
 
 fn panel<'a>(title: impl Into<Line<'a>>) -> Block<'a> {

@@ -107,7 +107,7 @@ impl Collector for Scrape {
         write(encoder, OF_WORKER, Some("worker"), sample.workers.iter().enumerate())?;
         write(encoder, OF_TENANT, Some("tenant"), tenants.iter().map(|it| (&it.name, it)))?;
 
-        let bounds = LATENCY_BOUNDS_US.into_iter().map(seconds).chain([f64::MAX]);
+        let bounds = LATENCY_BOUNDS_US.into_iter().map(seconds).chain([f64::INFINITY]);
         let buckets: Vec<_> = bounds.zip(sample.latencies.iter().copied()).collect();
         let help = "Time from reading a request to having its reply ready and durable";
         let (sum, count) = (seconds(sample.latency_sum_us), sample.latencies.iter().sum());
