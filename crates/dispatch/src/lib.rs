@@ -6,13 +6,13 @@
 //!
 //! ```
 //! use std::{io, net::TcpListener, thread};
-//! use tenon_dispatch::{Pool, Service, Settings, Stats};
+//! use tenon_dispatch::{Pool, Service, Settings, Stats, Wire};
 //!
 //! /// Serves with one worker a core, until the pool is dropped.
 //! fn serve<S: Service>(service: S, listener: TcpListener) -> io::Result<Pool<S>> {
 //!     let settings = Settings { tls: None, steals: true, steers: true };
 //!     let stats = Stats::new(thread::available_parallelism()?);
-//!     Pool::start(service, listener, settings, &stats)
+//!     Pool::start(service, vec![(listener, Wire::Frames)], settings, &stats)
 //! }
 //! ```
 #![forbid(unsafe_code)]
@@ -39,6 +39,6 @@ mod worker;
 pub use account::{Account, Buffer};
 pub use claim::Claim;
 pub use lookout::Lookout;
-pub use pool::{Pool, Settings, Stats};
+pub use pool::{Pool, Settings, Stats, Wire};
 pub use service::{Intake, Next, Service, Slice, Task, Wire};
 pub use station::WorkerStats;
