@@ -39,6 +39,6 @@ mod worker;
 pub use account::{Account, Buffer};
 pub use claim::Claim;
 pub use lookout::Lookout;
-pub use pool::{Pool, Settings, Stats, Wire};
+pub use pool::{Pool, Settings, Stats};
 pub use service::{Intake, Next, Service, Slice, Task, Wire};
 pub use station::WorkerStats;
