@@ -2,33 +2,49 @@
 //!
 //! Results go to standard output and all else to standard error. The exit status is 0 when done,
 //! 1 when refused or failed, and 2 on wrong usage.
+//!
+//! ```no_run
+//! fn main() -> std::process::ExitCode {
+//!     tenon_cli::main()
+//! }
+//! ```
 #![forbid(unsafe_code)]
 
 mod backup;
 mod bench;
 mod call;
+mod calls;
 mod check;
+mod completions;
 mod demo;
 mod escape;
 mod ext;
 mod failure;
+mod log;
 mod new_folder;
+mod operator;
 mod output;
 mod privileges;
 mod progress;
 mod project;
 mod quotas;
+mod rebuild;
 mod records;
 mod refill;
 mod restore;
 mod serve;
+mod settings;
 mod source;
 mod target;
 mod tenant;
+mod text;
+mod times;
+mod top;
+mod transfer;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::target::Target;
 
@@ -64,6 +80,20 @@ enum Command {
     Ext(ext::Command),
     /// Call a function and print its result
     Call(call::Call),
+    /// Print the records of all of a tenant's tables, as JSON Lines
+    Export,
+    /// Store records from JSON Lines
+    Import(transfer::Import),
+    /// List and kill the calls under way, and see the slow ones
+    #[command(subcommand)]
+    Calls(calls::Command),
+    /// Watch throughput, latency, workers, memory and the busiest tenants, as the operator
+    Top(top::Top),
+    /// Have the server read its TLS certificate and key again, as the operator
+    Reload,
+    /// Replace the operator's token
+    #[command(subcommand)]
+    Operator(operator::Command),
     /// Copy all that a running server holds to a folder or an object store, as the operator
     Backup(backup::Backup),
     /// Bring a backup into a running server, or into a new data folder
@@ -72,6 +102,8 @@ enum Command {
     Check(check::Check),
     /// Measure a server, with tenants that are made and removed for the run
     Bench(Box<bench::Bench>),
+    /// Print a script that lets a shell complete commands and flags
+    Completions(completions::Completions),
 }
 
 /// Runs the command line.
@@ -90,10 +122,17 @@ pub fn main() -> ExitCode {
         Command::Scan(scan) => scan.run(&target),
         Command::Ext(command) => command.run(&target),
         Command::Call(call) => call.run(&target),
+        Command::Export => transfer::export(&target),
+        Command::Import(import) => import.run(&target),
+        Command::Calls(command) => command.run(&target),
+        Command::Top(top) => top.run(&target),
+        Command::Reload => target.operator().and_then(|it| Ok(it.reload_certificates()?)),
+        Command::Operator(command) => command.run(&target),
         Command::Backup(backup) => backup.run(&target),
         Command::Restore(restore) => restore.run(&target),
         Command::Check(check) => check.run(),
         Command::Bench(bench) => bench.run(&target),
+        Command::Completions(completions) => completions.run(Cli::command()),
     };
     outcome.map_or_else(|error| failure::report(&error), |()| ExitCode::SUCCESS)
 }

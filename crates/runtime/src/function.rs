@@ -69,13 +69,13 @@ impl Function {
         Extensions(owner).poll_find(name, turn, waker).map_ok(Arc::clone)
     }
 
-    pub(crate) fn append_to_log(&self, tenant: &Tenant, lines: Lines) {
-        self.log.append(self.name(), tenant.now_ms(), lines, self.limits.log_bytes_per_sec);
-    }
-
     /// Its name, as `extension.function`.
     pub fn full_name(&self) -> &str {
         &self.full_name
+    }
+
+    pub(crate) fn append_to_log(&self, tenant: &Tenant, lines: Lines) {
+        self.log.append(self.name(), tenant.now_ms(), lines, self.limits.log_bytes_per_sec);
     }
 
     pub(crate) fn name(&self) -> &str {

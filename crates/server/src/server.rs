@@ -146,9 +146,25 @@ pub struct Bound {
     certificates: Option<Arc<Certificates>>,
 }
 
+/// What follows from a config before anything is bound or written.
+struct Plan {
+    workers: NonZeroUsize,
+    options: Options,
+    settings: Settings,
+    certificates: Option<Arc<Certificates>>,
+}
+
 impl Bound {
-    /// The first half of [`Server::start`].
-    pub fn new(config: Config) -> Result<Self, StartError> {
+    /// Finds what is wrong with `config` itself or with its TLS files. It binds no address and
+    /// writes nothing, so a server may be running with the same.
+    pub fn check(config: &Config) -> Result<(), StartError> {
+        Self::plan(config)?;
+        config.endpoint(config.listen)?;
+        config.shared_tier.as_deref().map_or(Ok(()), tenon_tier::check)?;
+        Ok(())
+    }
+
+    fn plan(config: &Config) -> Result<Plan, StartError> {
         let workers = config.workers.or(thread::available_parallelism().ok());
         let workers = workers.unwrap_or(NonZeroUsize::MIN);
         if workers.get() > MOST_WORKERS {
@@ -165,6 +181,12 @@ impl Bound {
         let tls = certificates.as_ref().map(Certificates::server_config);
         let settings = Settings { tls, steals: config.stealing, steers: config.steering };
         let options = config.store_options(&config.data.join(STORE_FOLDER), workers)?;
+        Ok(Plan { workers, options, settings, certificates })
+    }
+
+    /// The first half of [`Server::start`].
+    pub fn new(config: Config) -> Result<Self, StartError> {
+        let Plan { workers, options, settings, certificates } = Self::plan(&config)?;
         let mut folder = DataFolder::open(&config.data)?;
         let (listener, address) =
             listen(config.listen).map_err(|cause| StartError::Listen(config.listen, cause))?;
