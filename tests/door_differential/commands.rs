@@ -1,10 +1,10 @@
 //! The grammar of the commands that the door shares with Valkey, and random sentences in it.
 
-use crate::words::{Unit, Word, Words, word};
+use crate::words::{Unit, Word, Words, without_zeros, word};
 
 /// Each command's form, and its options after `|`. A word in capitals stands for itself, and one in
 /// small letters is drawn by [`argument`]. A form that is here twice comes twice as often.
-const FORMS: [&str; 57] = [
+const FORMS: [&str; 59] = [
     "GET key",
     "GET key",
     "SET key value",
@@ -26,6 +26,8 @@ const FORMS: [&str; 57] = [
     "DECR key",
     "INCRBY key integer",
     "DECRBY key integer",
+    "INCRBYFLOAT key float",
+    "INCRBYFLOAT key float",
     "APPEND key value",
     "STRLEN key",
     "GETRANGE key integer integer",
@@ -56,7 +58,7 @@ const FORMS: [&str; 57] = [
     "SELECT table",
     "PING | value",
     "ECHO value",
-    "CLIENT SETNAME value",
+    "CLIENT SETNAME name",
     "CLIENT GETNAME",
     "WATCH key | key",
     "UNWATCH",
@@ -106,6 +108,8 @@ fn argument(words: &mut Words, name: &str) -> Word {
         "key" => words.key(),
         "value" => words.value(),
         "integer" => words.integer(),
+        "float" => words.float(),
+        "name" => without_zeros(words.value()),
         "table" => words.table(),
         "pattern" => words.pattern(),
         "s" => words.time_to_live(Unit::Seconds),

@@ -1,7 +1,7 @@
 //! Commands as a person types them, and bytes that are not quite a command.
 
 use crate::wire::array;
-use crate::words::{Word, Words};
+use crate::words::{Word, Words, without_zeros};
 
 /// Whether Valkey takes a longer line depends on the pieces in which it arrives.
 pub const INLINE_BYTES: usize = 60 << 10;
@@ -44,9 +44,9 @@ pub fn malformed(seed: u64) -> Vec<u8> {
     let mut words = Words::new(seed);
     let [before, command, after] = [(); 3].map(|()| {
         let form = words.pick(&FORMS);
-        let mut command = words.sentence(form);
-        command.iter_mut().for_each(|word| word.truncate(20));
-        command
+        // Any word may come to be read as an inline command.
+        let tame = |word: Word| without_zeros(word[..word.len().min(20)].to_vec());
+        Vec::from_iter(words.sentence(form).into_iter().map(tame))
     });
     let (count, strings) = (command.len(), &array(&command)[4..]);
     let odd = match words.rng.u32(..10) {
@@ -71,7 +71,9 @@ pub fn malformed(seed: u64) -> Vec<u8> {
         }
         _ => {
             let rest: String = (0..words.rng.u32(1..7)).map(|_| words.pick(&LINE_PARTS)).collect();
-            format!("{} {rest}\r\n", words.pick(&["ECHO", "NOSUCH"])).into_bytes()
+            // Valkey, unlike Redis and the door, sees no escape in a line's last two bytes.
+            let end = if rest.contains('\\') { " \r\n" } else { "\r\n" };
+            format!("{} {rest}{end}", words.pick(&["ECHO", "NOSUCH"])).into_bytes()
         }
     };
     [array(&before), odd, array(&after)].concat()

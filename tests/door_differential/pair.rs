@@ -50,7 +50,11 @@ impl Pair {
     pub fn difference(&self, mut steps: Vec<Step>) -> Option<String> {
         let (last, replies) = self.play(&steps)?;
         steps.truncate(last + 1);
-        for spared in (0..last).rev() {
+        // Twice, since a step may be needed only for the sake of an earlier one that is not.
+        for spared in (0..last).rev().chain((0..last).rev()) {
+            if spared + 1 >= steps.len() {
+                continue;
+            }
             let fewer = [&steps[..spared], &steps[spared + 1..]].concat();
             let is_alike = |(at, again): Difference| {
                 at + 1 == fewer.len()

@@ -4,16 +4,10 @@ use std::fmt;
 
 use crate::framing;
 use crate::wire::{array, shown};
-use crate::words::{Word, Words, split, word};
+use crate::words::{KEYS, Word, Words, word};
 
 /// A script goes on until it has this many steps.
 const STEPS: usize = 100;
-
-/// Small decimals, and larger ones that binary fractions hold exactly. Valkey prints the rounding
-/// error of any other.
-const DECIMALS: [&str; 10] = ["0", "1", "-3", "0.1", "-0.2", "2.675", "1.50", ".5", "5.", "25e-2"];
-const EXACT: [&str; 6] = ["0", "-7", "1000.5", "-0.125", "5.0e3", "123456789012"];
-const NO_NUMBERS: [&str; 8] = ["", "x", " 1", "1 ", "1,5", "nan", "inf", "-inf"];
 
 #[derive(Clone)]
 pub struct Step {
@@ -63,9 +57,8 @@ pub fn script(seed: u64, password: &str) -> Vec<Step> {
         match writer.words.rng.u32(..100) {
             0..8 => writer.transaction(),
             8..14 => writer.watched_transaction(),
-            14..17 => writer.float(),
-            17..22 => writer.sender ^= 1,
-            22 => writer.reset(),
+            14..19 => writer.sender ^= 1,
+            19 => writer.reset(),
             _ => writer.commands(1),
         }
     }
@@ -137,27 +130,12 @@ impl Writer<'_> {
         self.transaction();
     }
 
-    /// Its key is its own, so that it never adds to a number of more digits than it is meant for.
-    fn float(&mut self) {
-        let numbers = if self.words.rng.bool() { &DECIMALS[..] } else { &EXACT };
-        let [first, second] = [(); 2].map(|()| {
-            let among = if self.words.one_in(8) { &NO_NUMBERS } else { numbers };
-            word(self.words.pick(among))
-        });
-        match self.words.one_in(5) {
-            true => self.push(split("DEL float")),
-            false => self.push([split("SET float"), vec![first]].concat()),
-        }
-        self.push([split("INCRBYFLOAT float"), vec![second]].concat());
-        self.push(split("GET float"));
-    }
-
     fn read_all(&mut self) {
         self.say("DISCARD");
         for table in ["0", "1", "15"] {
             self.push(vec![word("SELECT"), word(table)]);
             self.say("KEYS *");
-            for key in crate::words::KEYS {
+            for key in KEYS {
                 for name in ["GET", "PEXPIRETIME"] {
                     let words = vec![word(name), key.to_vec()];
                     self.steps.push(Step {

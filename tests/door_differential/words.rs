@@ -35,6 +35,11 @@ const MALFORMED: [&str; 17] = [
     "18446744073709551617",
 ];
 
+const ODD_FLOATS: [&str; 14] = [
+    ".5", "5.", ".", "25e-2", "5.0E3", "1e", "1e30", "-1e-30", "1e4932", "1e5000", "0x.8", "1,5",
+    "nan", "-inf",
+];
+
 const EXTREMES: [i64; 6] = [i64::MAX, i64::MAX - 1, i64::MIN, i64::MIN + 1, 1 << 32, -(1 << 32)];
 
 /// Every moment in the future that a command names: from the year 2200, on each side of a rounding.
@@ -91,9 +96,10 @@ pub fn word(text: impl ToString) -> Word {
     text.to_string().into_bytes()
 }
 
-/// The words of a line in which spaces part them.
-pub fn split(line: &str) -> Vec<Word> {
-    line.split(' ').map(word).collect()
+/// For where Valkey reads a word as a C string, and the door does not.
+pub fn without_zeros(mut word: Word) -> Word {
+    word.retain(|byte| *byte != 0);
+    word
 }
 
 impl Words {
@@ -129,6 +135,17 @@ impl Words {
             0 => self.malformed(),
             1 => word(self.pick(&EXTREMES)),
             _ => word(self.rng.i64(-12..=12)),
+        }
+    }
+
+    pub fn float(&mut self) -> Word {
+        match self.rng.u32(..6) {
+            0 => self.integer(),
+            1 => word(self.pick(&ODD_FLOATS)),
+            _ => {
+                let most = self.pick(&[2, 10, 10_000, 1 << 40]);
+                word(format!("{}.{}", self.rng.i64(-most..most), self.rng.u32(..1000)))
+            }
         }
     }
 
