@@ -149,7 +149,8 @@ fn list(mut args: List, grant: &Grant, reply: &mut Writer) -> Outcome {
             return Err(Refusal::quoting("ERR Unknown argument ", word, ""));
         }
     }
-    let mut extensions = grant.extensions.list()?;
+    let (mut extensions, sources) =
+        (grant.extensions.list()?, grant.extensions.sources(&grant.name));
     extensions.retain(|it| {
         glob.as_ref().is_none_or(|glob| glob.matches(it.name.to_lowercase().as_bytes()))
     });
@@ -168,7 +169,8 @@ fn list(mut args: List, grant: &Grant, reply: &mut Writer) -> Outcome {
             reply.set(0);
         }
         if has_code {
-            let source = grant.extensions.source(name)?.text;
+            let digest = sources.iter().find(|it| it.name == *name).map(|it| it.digest);
+            let source = grant.extensions.source(&digest.unwrap_or_default())?.text;
             reply.bytes("library_code");
             reply.bytes(format!(
                 "#!rust name={name}\n{}",
