@@ -119,3 +119,13 @@ fn killing_a_call_in_an_exec_undoes_all_of_that() {
     assert_has(&line.reply(), "-KILLED");
     line.check("GET n", "$-1");
 }
+
+#[test]
+fn a_flush_of_functions_tells_a_wrong_mode_from_one_too_many() {
+    let served = Served::new("");
+    served.line().check(
+        "FUNCTION FLUSH soon;FUNCTION flush SYNC SYNC",
+        "-ERR FUNCTION FLUSH only supports SYNC|ASYNC option; \
+         -ERR unknown subcommand or wrong number of arguments for 'flush'. Try FUNCTION HELP.",
+    );
+}

@@ -1,10 +1,10 @@
 //! The grammar of the commands that the door shares with Valkey, and random sentences in it.
 
-use crate::words::{Unit, Word, Words, without_zeros, word};
+use crate::words::{Unit, Word, Words, as_c_text, word};
 
 /// Each command's form, and its options after `|`. A word in capitals stands for itself, and one in
 /// small letters is drawn by [`argument`]. A form that is here twice comes twice as often.
-const FORMS: [&str; 59] = [
+const FORMS: [&str; 61] = [
     "GET key",
     "GET key",
     "SET key value",
@@ -60,10 +60,22 @@ const FORMS: [&str; 59] = [
     "ECHO value",
     "CLIENT SETNAME name",
     "CLIENT GETNAME",
+    "CLIENT SETINFO attribute name",
+    "family unknown | value",
     "WATCH key | key",
     "UNWATCH",
     "transaction",
     "unknown | value",
+];
+
+/// Those that the door, unlike Valkey, refuses inside `MULTI`. No password here is the right one.
+pub const LONE_FORMS: [&str; 6] = [
+    "HELLO protocol | SETNAME name | AUTH user key | NOSUCH",
+    "AUTH key | key",
+    "AUTH user key",
+    "FUNCTION LIST | WITHCODE | LIBRARYNAME pattern | key",
+    "FUNCTION DELETE key | key",
+    "FUNCTION FLUSH | SYNC | ASYNC | key",
 ];
 
 impl Words {
@@ -102,6 +114,10 @@ fn argument(words: &mut Words, name: &str) -> Word {
         "flush" => one_of(&["FLUSHDB", "FLUSHALL"]),
         "transaction" => one_of(&["MULTI", "EXEC", "EXEC", "DISCARD"]),
         "unknown" => one_of(&["NOSUCH", "GE", "GETT", "", "GET ", "G\r\nT", "GET\0", "\u{e9}"]),
+        "family" => one_of(&["CLIENT", "FUNCTION"]),
+        "attribute" => one_of(&["LIB-NAME", "LIB-VER", "NOSUCH"]),
+        "protocol" => one_of(&["2", "3", "3", "1", "4", "03", "X"]),
+        "user" => one_of(&["default", "NOSUCH"]),
         "type" => one_of(&["STRING", "STRING", "HASH", "ZSET", "NOSUCH"]),
         // What a cursor means is each server's own affair, so it is the first or none at all.
         "cursor" => word(words.pick(&["0", "0", "0", "0", "0", "x", "-1", "1.5", "0 "])),
@@ -109,7 +125,7 @@ fn argument(words: &mut Words, name: &str) -> Word {
         "value" => words.value(),
         "integer" => words.integer(),
         "float" => words.float(),
-        "name" => without_zeros(words.value()),
+        "name" => as_c_text(words.value()),
         "table" => words.table(),
         "pattern" => words.pattern(),
         "s" => words.time_to_live(Unit::Seconds),

@@ -1,7 +1,7 @@
 //! Commands as a person types them, and bytes that are not quite a command.
 
 use crate::wire::array;
-use crate::words::{Word, Words, without_zeros};
+use crate::words::{Word, Words, as_c_text};
 
 /// Whether Valkey takes a longer line depends on the pieces in which it arrives.
 pub const INLINE_BYTES: usize = 60 << 10;
@@ -45,7 +45,7 @@ pub fn malformed(seed: u64) -> Vec<u8> {
     let [before, command, after] = [(); 3].map(|()| {
         let form = words.pick(&FORMS);
         // Any word may come to be read as an inline command.
-        let tame = |word: Word| without_zeros(word[..word.len().min(20)].to_vec());
+        let tame = |word: Word| as_c_text(word[..word.len().min(20)].to_vec());
         Vec::from_iter(words.sentence(form).into_iter().map(tame))
     });
     let (count, strings) = (command.len(), &array(&command)[4..]);

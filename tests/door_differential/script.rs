@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use crate::commands::LONE_FORMS;
 use crate::framing;
 use crate::wire::{array, shown};
 use crate::words::{KEYS, Word, Words, word};
@@ -92,10 +93,17 @@ impl Writer<'_> {
         }
     }
 
+    /// It leaves any transaction, so this is the place for what may not be in one.
     fn reset(&mut self) {
         self.say("RESET");
-        self.say("GET key");
-        self.push(vec![word("AUTH"), word(self.password)]);
+        for is_signed_in in [false, true] {
+            if is_signed_in {
+                self.push(vec![word("AUTH"), word(self.password)]);
+            }
+            let form = self.words.pick(&LONE_FORMS);
+            self.say(form);
+            self.say("CLIENT GETNAME");
+        }
         self.greet();
     }
 

@@ -96,9 +96,9 @@ pub fn word(text: impl ToString) -> Word {
     text.to_string().into_bytes()
 }
 
-/// For where Valkey reads a word as a C string, and the door does not.
-pub fn without_zeros(mut word: Word) -> Word {
-    word.retain(|byte| *byte != 0);
+/// For where Valkey takes a zero for the end of a word or 0xFF for a space, and the door does not.
+pub fn as_c_text(mut word: Word) -> Word {
+    word.retain(|byte| !matches!(byte, 0 | 0xFF));
     word
 }
 

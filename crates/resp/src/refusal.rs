@@ -12,10 +12,12 @@ const QUOTED_BYTES: usize = 256;
 pub struct Refusal(Box<(ErrorKind, Vec<u8>)>);
 
 impl Refusal {
-    /// Its text is all of `parts`.
+    /// Its text is all of `parts`, but for line breaks at the end, which Redis drops too.
     #[cold]
     pub fn of(parts: &[&[u8]]) -> Self {
-        Self(Box::new((ErrorKind::Invalid, parts.concat())))
+        let mut text = parts.concat();
+        while text.pop_if(|byte| b"\r\n".contains(byte)).is_some() {}
+        Self(Box::new((ErrorKind::Invalid, text)))
     }
 
     /// One that has a client's `arg` between two texts.

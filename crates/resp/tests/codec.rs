@@ -3,7 +3,9 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use tenon_protocol::{Sink, tag};
-use tenon_resp::{Class, Command, Glob, Parser, Protocol, Verb, add_floats, parse_integer};
+use tenon_resp::{
+    Class, Command, Glob, Parser, Protocol, Refusal, Verb, add_floats, parse_integer,
+};
 
 type Words = Vec<Vec<u8>>;
 
@@ -107,6 +109,13 @@ fn what_is_malformed_or_too_large_is_refused_before_its_bytes_come() {
         let (_, error) = parse(input, 4096, 100_000);
         assert!(error.contains(expected), "{error}");
     }
+}
+
+#[test]
+fn a_refusal_is_one_line_whatever_it_quotes() {
+    let mut out = Vec::new();
+    Protocol::Two.writer(&mut out).refusal(&Refusal::quoting("ERR ", b"a\r\nb \r\n", ""));
+    assert_eq!(out, b"-ERR a  b \r\n");
 }
 
 #[test]

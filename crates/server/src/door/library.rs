@@ -64,7 +64,7 @@ fn carry_out(
     reply: &mut Writer,
 ) -> Outcome {
     grant.check()?;
-    args.next();
+    let subcommand = args.next().unwrap_or_default();
     match verb {
         Verb::FunctionLoad => reply.bytes(load(args, control, grant)?),
         Verb::FunctionList => list(args, grant, reply)?,
@@ -73,6 +73,10 @@ fn carry_out(
             grant.extensions.check_exists(&name).map_err(|_| "ERR Library not found")?;
             control.remove_extension(grant, &name)?;
             reply.ok();
+        }
+        _ if args.count() > 1 => {
+            let before = "ERR unknown subcommand or wrong number of arguments for '";
+            return Err(Refusal::quoting(before, subcommand, "'. Try FUNCTION HELP."));
         }
         _ => {
             check_flush_mode(args).ok_or("ERR FUNCTION FLUSH only supports SYNC|ASYNC option")?;
