@@ -66,7 +66,7 @@ fn a_call_in_an_exec_sees_its_writes_and_fails_alone() {
     let (served, mut line) = with_parts();
     let exec = line.ask("MULTI;SET n 1;FCALL parts.add 1 n 2;FCALL parts.add 1 n -9;FCALL parts.add 1 new -1;INCR n;EXISTS new;FCALL parts.take 1 none;EXEC");
     assert_has(&exec, "[+OK :3 -ERR too  low -ERR too  low :4 :0 -INVALID a call cannot wait");
-    assert_eq!(served.client().logs("parts", 0).unwrap().len(), 3);
+    assert_eq!(served.shell.ok("ext logs parts").lines().count(), 3);
 
     thread::scope(|scope| {
         for slow in ["200000 true", "20000000 false", "0 false"] {

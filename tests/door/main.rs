@@ -43,7 +43,7 @@ impl Served {
     }
 
     fn client(&self) -> Client {
-        Client::connect(&self.shell.url("default")).unwrap()
+        Client::connect(&self.shell.url("default").to_string()).unwrap()
     }
 }
 
