@@ -73,7 +73,7 @@ pub const LONE_FORMS: [&str; 6] = [
     "HELLO protocol | SETNAME name | AUTH user key | NOSUCH",
     "AUTH key | key",
     "AUTH user key",
-    "FUNCTION LIST | WITHCODE | LIBRARYNAME pattern | key",
+    "FUNCTION LIST | WITHCODE | LIBRARYNAME pattern | NOSUCH",
     "FUNCTION DELETE key | key",
     "FUNCTION FLUSH | SYNC | ASYNC | key",
 ];

@@ -38,9 +38,9 @@ impl Judge {
             b"PTTL" => self.is_close(valkey, tenon, 1),
             b"EXPIRETIME" => !was_named(valkey, 1000) && self.is_close(valkey, tenon, 1000),
             b"PEXPIRETIME" => !was_named(valkey, 1) && self.is_close(valkey, tenon, 1),
-            // Each describes its own server.
-            b"HELLO" => valkey.head.starts_with(b"%") && tenon.head.starts_with(b"%"),
             _ if valkey.head != tenon.head => false,
+            // Each describes its own server, under the same names.
+            b"HELLO" => pairs().step_by(2).all(|(a, b)| a == b),
             b"KEYS" => sorted(valkey) == sorted(tenon),
             // Only pages that are the whole scan hold the same keys.
             b"SCAN" => match (&valkey.items[..], &tenon.items[..]) {
