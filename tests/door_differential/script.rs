@@ -96,14 +96,11 @@ impl Writer<'_> {
     /// It leaves any transaction, so this is the place for what may not be in one.
     fn reset(&mut self) {
         self.say("RESET");
-        for is_signed_in in [false, true] {
-            if is_signed_in {
-                self.push(vec![word("AUTH"), word(self.password)]);
-            }
-            let form = self.words.pick(&LONE_FORMS);
-            self.say(form);
-            self.say("CLIENT GETNAME");
-        }
+        self.say("GET key");
+        self.push(vec![word("AUTH"), word(self.password)]);
+        let form = self.words.pick(&LONE_FORMS);
+        self.say(form);
+        self.say("CLIENT GETNAME");
         self.greet();
     }
 
