@@ -76,7 +76,7 @@ impl Parser {
                 let line = mem::take(&mut self.line);
                 self.read_line(&line)?;
             }
-            if self.awaited_bytes() > limit_bytes + 2 {
+            if self.partial.len() + self.bytes_left.saturating_sub(2) > limit_bytes + 1 {
                 return Err(too_large(limit_bytes));
             }
             self.partial.reserve(self.bytes_left.min(EAGER_BYTES));
