@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::{Read, Write};
-use std::net::{SocketAddr, TcpStream};
+use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::num::NonZeroUsize;
 use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -12,6 +12,7 @@ use tempfile::TempDir;
 use tenon_client::{ErrorKind, Quota};
 use tenon_server::{Config, Durability, Server};
 
+use crate::shell::succeed;
 use crate::{PATIENCE, Shell, assert_has, connect, crash, find, until, with_chores};
 
 /// A server with metrics. The folder outlasts it.
@@ -32,17 +33,9 @@ impl Watched {
         Self { address: server.metrics_address().unwrap(), server, _folder: folder }
     }
 
-    /// Sends the first line of a request, and returns the status and the body.
-    fn ask(&self, line: &str) -> (u16, String) {
-        let (mut stream, mut response) = (TcpStream::connect(self.address).unwrap(), String::new());
-        stream.write_all(format!("{line} HTTP/1.1\r\nHost: tenon\r\n\r\n").as_bytes()).unwrap();
-        stream.read_to_string(&mut response).unwrap();
-        (response[9..12].parse().unwrap(), response.split_once("\r\n\r\n").unwrap().1.to_owned())
-    }
-
     /// Each series with its value.
     fn scrape(&self) -> BTreeMap<String, f64> {
-        let (status, page) = self.ask("GET /metrics");
+        let (status, page) = ask(self.address, "GET /metrics");
         assert!(status == 200 && page.ends_with("# EOF\n"), "{page}");
         let series = page.lines().filter(|line| !line.starts_with('#')).map(|line| {
             let (name, value) = line.strip_prefix("tenon_").unwrap().split_once(' ').unwrap();
@@ -50,6 +43,14 @@ impl Watched {
         });
         series.collect()
     }
+}
+
+/// Sends the first line of a request, and returns the status and the body.
+fn ask(address: SocketAddr, line: &str) -> (u16, String) {
+    let (mut stream, mut response) = (TcpStream::connect(address).unwrap(), String::new());
+    stream.write_all(format!("{line} HTTP/1.1\r\nHost: tenon\r\n\r\n").as_bytes()).unwrap();
+    stream.read_to_string(&mut response).unwrap();
+    (response[9..12].parse().unwrap(), response.split_once("\r\n\r\n").unwrap().1.to_owned())
 }
 
 #[test]
@@ -124,9 +125,12 @@ fn health_checks_are_answered_past_idle_and_malformed_connections() {
     let watched = Watched::start(|_| {});
     let mut idle: Vec<_> = (0..100).map(|_| TcpStream::connect(watched.address).unwrap()).collect();
     idle[99].write_all(b"GET /metrics HTT").unwrap();
-    assert_eq!(watched.ask("GET /healthz"), (200, "ok\n".into()));
-    until(|| watched.ask("GET /readyz?verbose") == (200, "ready\n".into()));
-    assert_eq!(["GET /", "POST /metrics", "\x01"].map(|line| watched.ask(line).0), [404, 405, 400]);
+    assert_eq!(ask(watched.address, "GET /healthz"), (200, "ok\n".into()));
+    until(|| ask(watched.address, "GET /readyz?verbose") == (200, "ready\n".into()));
+    assert_eq!(
+        ["GET /", "POST /metrics", "\x01"].map(|line| ask(watched.address, line).0),
+        [404, 405, 400]
+    );
     idle[0].set_read_timeout(Some(PATIENCE)).unwrap();
     assert_eq!(idle[0].read(&mut [0]).unwrap(), 0);
 
@@ -136,6 +140,26 @@ fn health_checks_are_answered_past_idle_and_malformed_connections() {
     config.metrics = Some(address);
     assert_has(&Server::start(config).err().unwrap().to_string(), "--metrics");
     server.stop().unwrap();
+}
+
+#[test]
+fn readiness_fails_with_the_cause_once_the_store_cannot_write() {
+    let mut shell = Shell::new();
+    let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    // With the signal ignored, a write past the limit on a file's size fails as on a broken disk.
+    let serve = format!(
+        "echo $$ > pid; trap '' XFSZ; exec {} serve --listen 127.0.0.1:0 --workers 1 --metrics {address}",
+        env!("CARGO_BIN_EXE_tenon")
+    );
+    shell.start(Command::new("sh").args(["-c", &serve]).current_dir(shell.path("")));
+    until(|| ask(address, "GET /readyz").0 == 200);
+
+    let pid = std::fs::read_to_string(shell.path("pid")).unwrap();
+    succeed(Command::new("prlimit").args(["--fsize=0", "--pid", pid.trim()]));
+    let (status, _) = find(|| {
+        Some(ask(address, "GET /readyz")).filter(|(_, cause)| cause.contains("cannot write"))
+    });
+    assert_eq!((status, ask(address, "GET /healthz").0), (503, 200));
 }
 
 #[test]
