@@ -180,7 +180,11 @@ fn serve(config: Config) -> Result<()> {
 }
 
 fn ready_line(server: &Server) -> String {
-    let addresses = [("ready", Some(server.address())), ("metrics", server.metrics_address())];
+    let addresses = [
+        ("ready", Some(server.address())),
+        ("resp", server.resp_address()),
+        ("metrics", server.metrics_address()),
+    ];
     let parts = addresses.iter().filter_map(|(name, at)| Some(format!("{name} on {}", (*at)?)));
     parts.collect::<Vec<_>>().join(", ")
 }

@@ -6,13 +6,13 @@
 //!
 //! ```
 //! use std::{io, net::TcpListener, thread};
-//! use tenon_dispatch::{Pool, Service, Settings, Stats};
+//! use tenon_dispatch::{Pool, Service, Settings, Stats, Wire};
 //!
 //! /// Serves with one worker a core, until the pool is dropped.
 //! fn serve<S: Service>(service: S, listener: TcpListener) -> io::Result<Pool<S>> {
 //!     let settings = Settings { tls: None, steals: true, steers: true };
 //!     let stats = Stats::new(thread::available_parallelism()?);
-//!     Pool::start(service, listener, settings, &stats)
+//!     Pool::start(service, vec![(listener, Wire::Frames)], settings, &stats)
 //! }
 //! ```
 #![forbid(unsafe_code)]
@@ -21,9 +21,11 @@ mod account;
 mod claim;
 mod connection;
 mod fair_queue;
+mod frames;
 mod held;
 mod inbound;
 mod lookout;
+mod order;
 mod patience;
 mod pool;
 mod reader;
@@ -38,5 +40,5 @@ pub use account::{Account, Buffer};
 pub use claim::Claim;
 pub use lookout::Lookout;
 pub use pool::{Pool, Settings, Stats};
-pub use service::{Intake, Next, Service, Slice, Task};
+pub use service::{Intake, Next, Service, Slice, Task, Wire};
 pub use station::WorkerStats;

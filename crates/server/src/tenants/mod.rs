@@ -23,7 +23,7 @@ use crate::grant::{Grant, Office};
 use crate::saved::{self, TenantRecord, TokenHash};
 
 /// The tenant that every server has.
-const DEFAULT: &str = "default";
+pub const DEFAULT: &str = "default";
 
 /// A page of sources ends with the tenant that brings it to this many.
 const SOURCES_PAGE: usize = 4096;
