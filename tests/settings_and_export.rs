@@ -203,9 +203,11 @@ fn sighup_brings_in_a_new_certificate_and_a_bad_one_changes_nothing() {
 #[test]
 fn the_ready_line_names_each_address_and_sighup_without_tls_stops_nothing() {
     let mut shell = Shell::new();
-    let line = shell.serve("--metrics 127.0.0.1:0");
-    let start = format!("ready on {}, metrics on ", shell.url("default").address);
-    TcpStream::connect(line.trim().strip_prefix(&start).expect(&line)).unwrap();
+    let line = shell.serve("--resp 127.0.0.1:0 --metrics 127.0.0.1:0");
+    let start = format!("ready on {}, resp on ", shell.url("default").address);
+    let rest = line.trim().strip_prefix(&start).and_then(|rest| rest.split_once(", metrics on "));
+    let (resp, metrics) = rest.expect(&line);
+    assert!(TcpStream::connect(resp).is_ok() && TcpStream::connect(metrics).is_ok());
     shell.signal("HUP");
     shell.await_log("no certificate to reload");
     assert_eq!(shell.stop("TERM").0, Some(0));
