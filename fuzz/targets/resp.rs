@@ -32,7 +32,7 @@ fn parse(input: &[u8], chunk: usize, limit_bytes: usize) -> (Vec<u8>, Option<Str
             if let Err(error) = parser.parse(&mut chunk, &mut out, limit_bytes) {
                 return (out, Some(error.to_string()));
             }
-            assert!(parser.awaited_bytes() <= 2 * limit_bytes + 3);
+            assert!(parser.awaited_bytes() <= 2 * limit_bytes + 2);
         }
     }
     (out, None)

@@ -75,11 +75,11 @@ impl Parser {
             } else if self.take_line(input, limit_bytes)? {
                 let line = mem::take(&mut self.line);
                 self.read_line(&line)?;
+                if self.partial.len() + self.bytes_left.saturating_sub(2) > limit_bytes {
+                    return Err(too_large(limit_bytes));
+                }
+                self.partial.reserve(self.bytes_left.min(EAGER_BYTES));
             }
-            if self.partial.len() + self.bytes_left.saturating_sub(2) > limit_bytes + 1 {
-                return Err(too_large(limit_bytes));
-            }
-            self.partial.reserve(self.bytes_left.min(EAGER_BYTES));
             if !self.partial.is_empty() && self.words_left == 0 && self.bytes_left == 0 {
                 let mut whole = mem::take(&mut self.partial);
                 Command::finish(&mut whole, self.words);
