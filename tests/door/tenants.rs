@@ -115,3 +115,14 @@ fn the_door_is_not_opened_to_the_network_without_tls() {
     let shell = crate::Shell::new();
     assert_has(&shell.fails(1, "serve --listen 127.0.0.1:0 --resp 0.0.0.0:0"), "without TLS");
 }
+
+#[test]
+fn a_stranger_is_asked_to_sign_in_first_and_a_bad_name_signs_nobody_in() {
+    let served = Served::new("");
+    let (mut line, refusal) = (Line::connect(&served.door), "NOAUTH Authentication required.");
+    let hello =
+        format!("HELLO 3 AUTH default {} SETNAME 'a b'", served.shell.url("default").token.0);
+    assert_has(&line.ask(&hello), "-ERR Client names cannot contain");
+    line.check("NOSUCH;GET;GET key", &vec![format!("-{refusal}"); 3].join("; "));
+    line.check("EXEC", &format!("-EXECABORT Transaction discarded because of: {refusal}"));
+}

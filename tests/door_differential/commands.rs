@@ -70,7 +70,7 @@ const FORMS: [&str; 61] = [
 
 /// Those that the door, unlike Valkey, refuses inside `MULTI`. No password here is the right one.
 pub const LONE_FORMS: [&str; 6] = [
-    "HELLO protocol | SETNAME user | AUTH user key | NOSUCH",
+    "HELLO protocol | SETNAME name | AUTH user key | NOSUCH",
     "AUTH key | key",
     "AUTH user key",
     "FUNCTION LIST | WITHCODE | LIBRARYNAME pattern | NOSUCH",

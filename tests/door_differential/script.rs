@@ -96,10 +96,15 @@ impl Writer<'_> {
     /// It leaves any transaction, so this is the place for what may not be in one.
     fn reset(&mut self) {
         self.say("RESET");
-        self.say("GET key");
+        let [before, after] = [(); 2].map(|()| self.words.pick(&LONE_FORMS));
+        for mut words in [self.words.command(), self.words.sentence(before)] {
+            // Each server has its own limits for a connection that has not signed in.
+            words.truncate(10);
+            words.iter_mut().for_each(|word| word.truncate(20));
+            self.push(words);
+        }
         self.push(vec![word("AUTH"), word(self.password)]);
-        let form = self.words.pick(&LONE_FORMS);
-        self.say(form);
+        self.say(after);
         self.say("CLIENT GETNAME");
         self.greet();
     }

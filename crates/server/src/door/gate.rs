@@ -13,6 +13,7 @@ use super::client::{Client, Door, Enrolment};
 use super::codec::SESSION;
 use super::records::{Outcome, is_word};
 use super::refuse;
+use super::settings::check_name;
 use crate::batch::{Batch, Origin};
 use crate::peer::Peer;
 use crate::service::Tenon;
@@ -22,6 +23,7 @@ use crate::tenants::DEFAULT;
 const BATCH_BYTES: usize = 32 << 10;
 
 const OK: &[u8] = b"+OK\r\n";
+const NO_AUTH: &str = "NOAUTH Authentication required.";
 
 pub struct Gate {
     parser: Parser,
@@ -131,9 +133,14 @@ impl Reading<'_, '_> {
         let (outcome, verb) = match command.verb {
             Verb::Refused => {
                 let (refusal, verb) = command.refusal();
-                (Err(refusal), verb)
+                let is_told =
+                    self.gate.enrolment.is_some() || matches!(verb, Some(Verb::Auth | Verb::Reset));
+                (Err(if is_told { refusal } else { NO_AUTH.into() }), verb)
             }
-            _ => (self.take(command, &encoded), None),
+            verb => {
+                let is_stranger = self.gate.enrolment.is_none();
+                (self.take(command, &encoded), is_stranger.then_some(verb))
+            }
         };
         let Err(mut refusal) = outcome else { return };
         self.gate
@@ -141,7 +148,7 @@ impl Reading<'_, '_> {
             .iter_mut()
             .for_each(|multi| *multi = Multi { commands: Vec::new(), is_spoiled: true });
         if verb == Some(Verb::Exec) {
-            let cause = refusal.text().strip_prefix(b"ERR ").unwrap_or_default();
+            let cause = refusal.text().strip_prefix(b"ERR ").unwrap_or(refusal.text());
             refusal = Refusal::of(&[b"EXECABORT Transaction discarded because of: ", cause]);
         }
         let mut reply = Vec::new();
@@ -174,7 +181,7 @@ impl Reading<'_, '_> {
                 self.say(OK);
             }
             (Verb::Hello, None) => self.hello(args)?,
-            _ if !is_signed_in => return Err("NOAUTH Authentication required.".into()),
+            _ if !is_signed_in => return Err(NO_AUTH.into()),
             (Verb::Multi, None) => {
                 self.gate.multi = Some(Multi::default());
                 self.say(OK);
@@ -222,7 +229,10 @@ impl Reading<'_, '_> {
                 Some(tenant) if is_word(word, "auth") => {
                     credentials = Some((tenant, args.next().ok_or_else(wrong)?))
                 }
-                Some(arg) if is_word(word, "setname") => name = Some(arg),
+                Some(arg) if is_word(word, "setname") => {
+                    check_name(arg, b"Client names")?;
+                    name = Some(arg);
+                }
                 _ => return Err(wrong()),
             }
         }

@@ -141,7 +141,7 @@ impl Settings {
 }
 
 /// An empty one is none.
-fn check_name(name: &[u8], what: &[u8]) -> Outcome<Option<Arc<str>>> {
+pub fn check_name(name: &[u8], what: &[u8]) -> Outcome<Option<Arc<str>>> {
     if !name.iter().all(u8::is_ascii_graphic) {
         return Err(Refusal::quoting(
             "ERR ",
