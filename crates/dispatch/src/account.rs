@@ -31,6 +31,13 @@ pub trait Account: Send + Sync + 'static {
     /// Whether they may grow by `bytes` more.
     fn has_room(&self, buffer: Buffer, bytes: usize) -> bool;
 
+    /// Whether a request that has outgrown its room may grow by `bytes` past the limit. Only one at a time
+    /// may, so that requests which have each taken a part of the room do not all wait for the rest.
+    fn try_overdraw(&self, bytes: usize, is_overdrawing: bool) -> bool;
+
+    /// Notes that that request has ended.
+    fn end_overdraft(&self);
+
     /// Notes that the descriptor of a connection that it has signed in on is closed.
     fn end_connection(&self);
 

@@ -33,6 +33,7 @@ pub struct Inbound<S: Service> {
     awaited_bytes: usize,
     /// What the account has been charged for that in advance, so that it can be finished.
     reserved_bytes: usize,
+    is_overdrawing: bool,
 }
 
 impl<S: Service> Inbound<S> {
@@ -49,6 +50,7 @@ impl<S: Service> Inbound<S> {
             frames: Frames::default(),
             awaited_bytes: 0,
             reserved_bytes: 0,
+            is_overdrawing: false,
         }
     }
 
@@ -65,8 +67,12 @@ impl<S: Service> Inbound<S> {
     /// Sets room aside if a large frame has begun. Returns false if its account has none.
     pub fn try_reserve(&mut self) -> bool {
         if self.awaited_bytes >= STEP_BYTES && self.awaited_bytes > self.reserved_bytes {
-            if !self.account.has_room(Buffer::Requests, self.awaited_bytes - self.reserved_bytes) {
-                return false;
+            let bytes = self.awaited_bytes - self.reserved_bytes;
+            if !self.account.has_room(Buffer::Requests, bytes) {
+                if !(self.has_reserved() && self.account.try_overdraw(bytes, self.is_overdrawing)) {
+                    return false;
+                }
+                self.is_overdrawing = true;
             }
             self.set_reserved(self.awaited_bytes);
         }
@@ -144,6 +150,9 @@ impl<S: Service> Inbound<S> {
 
     fn set_reserved(&mut self, bytes: usize) {
         let before = mem::replace(&mut self.reserved_bytes, bytes);
+        if bytes < before && mem::take(&mut self.is_overdrawing) {
+            self.account.end_overdraft();
+        }
         if bytes != before {
             self.account.add_buffered(Buffer::Requests, bytes as i64 - before as i64);
         }

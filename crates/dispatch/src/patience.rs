@@ -37,8 +37,8 @@ impl<S: Service> Inbound<S> {
     /// Call it once a second. Returns false if the connection must be closed now.
     pub fn pass_second(&mut self, service: &S) -> bool {
         let is_stuck = self.connection.is_stuck(service);
-        // While it is readable, it is the server that keeps the frame waiting. But frames that have
-        // outgrown their room may be waiting for one another.
+        // While it is readable, it is the server that keeps the frame waiting. But one that has
+        // outgrown its room holds that meanwhile.
         let is_waiting = (self.has_reserved() && !self.is_readable) || self.has_outgrown();
         let is_silent = !mem::take(&mut self.patience.has_received) && is_waiting;
         let patience = &mut self.patience;
@@ -47,13 +47,14 @@ impl<S: Service> Inbound<S> {
         patience.not_reading = if is_stuck { patience.not_reading.saturating_add(1) } else { 0 };
 
         let Patience { age, not_sending, not_reading, dismissed_at, .. } = *patience;
-        let is_in_the_way = |seconds, buffer| {
-            seconds >= IN_THE_WAY && (self.has_outgrown() || !self.account.has_room(buffer, 0))
-        };
+        let is_in_the_way =
+            |seconds, buffer| seconds >= IN_THE_WAY && !self.account.has_room(buffer, 0);
         if age > SIGN_IN && self.account.id() == service.stranger().id() {
             let message = format!("the connection did not sign in within {SIGN_IN} s");
             self.dismiss(&Error::new(ErrorKind::Unauthorized, message));
-        } else if not_sending >= HALF_SENT || is_in_the_way(not_sending, Buffer::Requests) {
+        } else if not_sending >= HALF_SENT
+            || (!self.is_readable && is_in_the_way(not_sending, Buffer::Requests))
+        {
             let message = format!("a request stopped halfway for {not_sending} s");
             self.dismiss(&Error::new(ErrorKind::Unavailable, message));
         } else if is_in_the_way(not_reading, Buffer::Replies)

@@ -25,6 +25,9 @@ use crate::{Account, Service, Task, Wire};
 /// The most that one read takes, but for the body of a large frame.
 const SCRATCH_BYTES: usize = 128 << 10;
 
+/// The same for a stream, whose every request is parsed as it is read.
+const STREAM_BYTES: usize = 32 << 10;
+
 /// How many connections are accepted between two rounds of tasks.
 const ACCEPTS_PER_ROUND: usize = 8;
 
@@ -167,7 +170,9 @@ impl<S: Service> Reader<S> {
             }
             _ if !self.debtors.is_empty() && self.debtors.contains(&inbound.account.id()) => 0,
             _ if !inbound.try_reserve() => 0,
-            duty if duty == Duty::Read || inbound.has_reserved() => SCRATCH_BYTES,
+            _ if inbound.has_reserved() => SCRATCH_BYTES,
+            Duty::Read if inbound.connection.wire == Wire::Stream => STREAM_BYTES,
+            Duty::Read => SCRATCH_BYTES,
             Duty::ReadLittle => STEP_BYTES,
             _ => 0,
         };

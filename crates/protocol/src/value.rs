@@ -83,7 +83,7 @@ impl<'a> ValueReader<'a> {
     }
 
     /// Takes the next value, or the start of a list.
-    #[inline]
+    #[inline(always)]
     pub fn piece(&mut self) -> Result<Piece<'a>, Error> {
         Piece::read(&mut self.0).ok_or_else(|| Error::malformed("value"))
     }
@@ -110,7 +110,7 @@ impl<'a> ValueReader<'a> {
 }
 
 impl<'a> Piece<'a> {
-    #[inline]
+    #[inline(always)]
     fn read(input: &mut Reader<'a>) -> Option<Self> {
         Some(match input.u8()? {
             tag::UNIT => Self::Unit,

@@ -14,6 +14,9 @@ pub(crate) const HEADER_BYTES: usize = 5;
 /// Redis quotes this much of a command that it does not know.
 const QUOTED_BYTES: usize = 128;
 
+/// The commonest commands of Lua, collections and pub/sub, whose error says what replaces them.
+const REPLACED: &str = "eval evalsha script hset hget hgetall hmset lpush rpush lrange blpop brpop sadd smembers zadd zrange xadd xread publish subscribe";
+
 /// One command, with as many arguments as its verb takes unless that is [`Verb::Refused`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Command<'a> {
@@ -44,11 +47,13 @@ impl<'a> Command<'a> {
         args.iter().for_each(|arg| out.item(arg));
     }
 
-    /// Fills in the header of `encoded`, which has `count` items.
+    /// Fills in the header of `encoded`, which has `count` items, and `verb` if that is known.
     #[inline(always)]
-    pub(crate) fn finish(encoded: &mut [u8], count: usize) {
+    pub(crate) fn finish(encoded: &mut [u8], count: usize, verb: Option<Verb>) {
         let (header, list) = encoded.split_at_mut(HEADER_BYTES);
-        let verb = Verb::find(List::checked(list)).filter(|verb| verb.spec().takes(count));
+        let verb = verb
+            .or_else(|| Verb::find(List::checked(list)))
+            .filter(|verb| verb.spec().takes(count));
         header[0] = verb.unwrap_or(Verb::Refused) as u8;
         header[1..].copy_from_slice(&(list.len() as u32).to_le_bytes());
     }
@@ -85,6 +90,9 @@ impl<'a> Command<'a> {
                     args.extend([b"'", &arg[..arg.len().min(room)], b"' "].concat());
                 }
                 let name = cut(self.name);
+                if REPLACED.split(' ').any(|it| it.as_bytes().eq_ignore_ascii_case(name)) {
+                    args.extend(b"(Tenon has functions in Rust for that: see FUNCTION LOAD in docs/redis.md)");
+                }
                 Refusal::of(&[
                     b"ERR unknown command '",
                     name,

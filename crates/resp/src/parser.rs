@@ -6,7 +6,7 @@ use tenon_protocol::{Error, ErrorKind, Sink};
 
 use crate::command::{Command, HEADER_BYTES};
 use crate::inline::split_words;
-use crate::parse_integer;
+use crate::{Verb, parse_integer};
 
 /// The longest inline command, and the longest line with a count.
 const LINE_BYTES: usize = 64 << 10;
@@ -82,7 +82,7 @@ impl Parser {
             }
             if !self.partial.is_empty() && self.words_left == 0 && self.bytes_left == 0 {
                 let mut whole = mem::take(&mut self.partial);
-                Command::finish(&mut whole, self.words);
+                Command::finish(&mut whole, self.words, None);
                 if out.is_empty() {
                     *out = whole
                 } else {
@@ -179,22 +179,21 @@ fn parse_whole<'i>(input: &'i [u8], out: &mut Vec<u8>, most_bytes: usize) -> Opt
         split_count(input.strip_prefix(b"*")?).filter(|(words, _)| *words > 0)?;
     let start = out.len();
     out.write(&[0; HEADER_BYTES]);
+    let name = split_count(rest.strip_prefix(b"$")?)?;
     for _ in 0..words {
         let (len, word) = split_count(rest.strip_prefix(b"$")?)?;
         let end = out.len() + 4 + len;
         rest = word.get(len..)?.strip_prefix(b"\r\n").filter(|_| end <= most_bytes)?;
         match word.first_chunk::<SHORT_BYTES>() {
             Some(chunk) if len <= SHORT_BYTES => {
-                let mut item = [0; 4 + SHORT_BYTES];
-                item[..4].copy_from_slice(&(len as u32).to_le_bytes());
-                item[4..].copy_from_slice(chunk);
-                out.write(&item);
+                out.write(&(len as u32).to_le_bytes());
+                out.write(chunk);
                 out.truncate(end);
             }
             _ => out.item(&word[..len]),
         }
     }
-    Command::finish(&mut out[start..], words);
+    Command::finish(&mut out[start..], words, Verb::short(name.0, name.1));
     Some(rest)
 }
 

@@ -138,6 +138,8 @@ verbs! {
         Watch "watch" -2 "key...";
         Unwatch "unwatch" 1 "";
         Time "time" 1 "";
+        ReadOnly "readonly" 1 "";
+        ReadWrite "readwrite" 1 "";
         Info "info" -1 "[section...]";
         ClientId "client|id" 2 "";
         ClientGetName "client|getname" 2 "";
@@ -165,28 +167,27 @@ verbs! {
     }
 }
 
-/// Each slot has 0, or one more than the number of a verb.
-static SLOTS: [u8; 256] = {
-    let (mut slots, mut number) = ([0; 256], 0);
-    while number < SPECS.len() {
-        let name = SPECS[number].name.as_bytes();
-        if !matches!(SPECS[number].class, Class::Own) {
-            let mut slot = slot_of(name);
-            while slots[slot as usize] != 0 {
-                slot = slot.wrapping_add(1);
-            }
-            slots[slot as usize] = number as u8 + 1;
+/// Short names of letters as words, each with its verb, at the places that they hash to.
+static SHORT_NAMES: [(u64, Verb); 256] = {
+    let (mut slots, mut number) = ([(0, Verb::Refused); 256], SPECS.len());
+    // Where two meet, the earlier and commoner stays.
+    while number > 0 {
+        number -= 1;
+        let (name, mut word, mut at) = (SPECS[number].name.as_bytes(), 0, 0);
+        while at < name.len() && at < 8 && name[at].is_ascii_lowercase() {
+            word |= (name[at] as u64) << (8 * at);
+            at += 1;
         }
-        number += 1;
+        if at == name.len() && !matches!(Verb::ALL[number], Verb::Command) {
+            slots[slot_of(word)] = (word, Verb::ALL[number]);
+        }
     }
     slots
 };
 
-/// A name of at least 3 bytes has the same one in either case.
 #[inline(always)]
-const fn slot_of(name: &[u8]) -> u8 {
-    let word = u32::from_le_bytes([name[0], name[2], name[name.len() - 1], name.len() as u8]);
-    ((word | 0x20_2020).wrapping_mul(0x9E37_79B1) >> 24) as u8
+const fn slot_of(word: u64) -> usize {
+    (word.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 56) as usize
 }
 
 impl Verb {
@@ -196,23 +197,11 @@ impl Verb {
         &SPECS[self as usize]
     }
 
-    /// The verb with this [name](Spec::name), in any case.
-    #[inline(always)]
-    pub fn named(name: &[u8]) -> Option<Self> {
-        let mut slot = (name.len() >= 3).then(|| slot_of(name))?;
-        loop {
-            let verb = Self::ALL[usize::from(SLOTS[usize::from(slot)].checked_sub(1)?)];
-            if verb.spec().name.as_bytes().eq_ignore_ascii_case(name) {
-                return Some(verb);
-            }
-            slot = slot.wrapping_add(1);
-        }
-    }
-
     /// The subcommands of the command with this name.
     pub fn family(name: &[u8]) -> impl Iterator<Item = (Self, &'static str)> {
         Self::ALL.iter().filter_map(move |verb| {
-            let (family, own) = verb.spec().name.split_once('|')?;
+            let (family, rest) = verb.spec().name.split_at_checked(name.len())?;
+            let own = rest.strip_prefix('|')?;
             family.as_bytes().eq_ignore_ascii_case(name).then_some((*verb, own))
         })
     }
@@ -221,23 +210,29 @@ impl Verb {
         Self::family(name).next().is_some()
     }
 
-    /// The verb that the first one or two of `words` name.
+    /// The verb that the first `len` of `bytes` name, if that is quickly told.
     #[inline(always)]
-    pub(crate) fn find(mut words: List) -> Option<Self> {
-        let name = words.next()?;
-        match Self::named(name) {
-            Some(verb) if (verb as u8) < Self::FunctionLoad as u8 => Some(verb),
-            verb => Self::find_rare(verb, name, words.next()),
-        }
+    pub(crate) fn short(len: usize, bytes: &[u8]) -> Option<Self> {
+        let word = u64::from_le_bytes(*bytes.first_chunk().filter(|_| (1..=8).contains(&len))?);
+        // Only a letter becomes a letter by this bit.
+        let word = (word | 0x2020_2020_2020_2020) & u64::MAX >> (64 - 8 * len);
+        let (known, verb) = SHORT_NAMES[slot_of(word)];
+        (known == word).then_some(verb)
     }
 
-    fn find_rare(named: Option<Self>, name: &[u8], next: Option<&[u8]>) -> Option<Self> {
-        match (named.filter(|_| !name.contains(&b'|')), next) {
+    /// The verb that the first one or two of `words` name, in any case.
+    pub(crate) fn find(mut words: List) -> Option<Self> {
+        let name = words.next().filter(|name| !name.contains(&b'|'))?;
+        let is_it = |verb: &&Self| verb.spec().name.as_bytes().eq_ignore_ascii_case(name);
+        match (
+            Self::ALL.iter().find(is_it).filter(|it| it.spec().class != Class::Own),
+            words.next(),
+        ) {
             (Some(Self::Command) | None, Some(next)) => {
                 let is_next = |(_, own): &(_, &str)| own.as_bytes().eq_ignore_ascii_case(next);
                 Self::family(name).find(is_next).map(|(verb, _)| verb)
             }
-            (verb, _) => verb,
+            (verb, _) => verb.copied(),
         }
     }
 }

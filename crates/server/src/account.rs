@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::time::Duration;
 
 use tenon_dispatch::Buffer;
@@ -97,6 +97,7 @@ impl Resources {
             asleep_bytes: 0.into(),
             stranded: self.stranded.join(),
             buffers: self.buffers.each_ref().map(Commons::join),
+            is_overdrawn: false.into(),
             roster: Roster::new(id, self.slow.clone()).into(),
         })
     }
@@ -130,6 +131,7 @@ pub struct Account {
     /// What those calls keep the store from freeing, counted once for each.
     pub stranded: Share,
     pub buffers: [Share; 2],
+    is_overdrawn: AtomicBool,
     /// Boxed, since a batch of many tenants prefetches each one's whole account.
     pub roster: Box<Roster>,
 }
@@ -273,11 +275,40 @@ impl tenon_dispatch::Account for Account {
         }
     }
 
+    /// That is enough for a stream's longest transaction, with its longest command on the way.
+    fn try_overdraw(&self, bytes: usize, is_overdrawing: bool) -> bool {
+        let share = &self.buffers[Buffer::Requests as usize];
+        share.held() + bytes as u64 <= share.limit() + 2 * REQUEST_BYTES as u64
+            && !share.commons().is_overrun()
+            && (is_overdrawing || !self.is_overdrawn.swap(true, Relaxed))
+    }
+
+    fn end_overdraft(&self) {
+        self.is_overdrawn.store(false, Relaxed);
+    }
+
     fn end_connection(&self) {
         self.connections.add(-1);
     }
 
     fn are_replies_overrun(&self) -> bool {
         self.buffers[Buffer::Replies as usize].commons().is_overrun()
+    }
+}
+
+/// Bytes that count against one of an account's buffers until this is dropped.
+pub struct Buffered(Arc<Account>, Buffer, usize);
+
+impl Buffered {
+    /// Gives none if the account has no room for them.
+    pub fn take(account: &Arc<Account>, buffer: Buffer, bytes: usize) -> Option<Self> {
+        let has_room = account.buffers[buffer as usize].try_take(bytes as u64);
+        has_room.then(|| Self(account.clone(), buffer, bytes))
+    }
+}
+
+impl Drop for Buffered {
+    fn drop(&mut self) {
+        self.0.buffers[self.1 as usize].add(-(self.2 as i64));
     }
 }

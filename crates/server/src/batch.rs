@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Instant;
 
+use arrayvec::ArrayVec;
 use tenon_dispatch::{Next, Slice};
 use tenon_protocol::frame::{Header, Kind, View};
 use tenon_protocol::{Error, ErrorKind, Session};
@@ -19,6 +20,9 @@ use crate::pending::Pending;
 use crate::prepare::{Path, Prepared, prefetch_tenants, prepare};
 use crate::service::{Tenon, Work};
 use crate::sessions::Sessions;
+
+/// Hardly any request is shorter.
+const LEAST_REQUEST_BYTES: usize = 16;
 
 /// How a batch has come.
 pub enum Origin {
@@ -74,7 +78,10 @@ impl Batch {
         slice: &mut Slice<Tenon>,
     ) -> Result<(usize, Option<Box<Pending>>, Next), Error> {
         let (mut rest, turn) = (&self.body[self.position..], executor.turn);
-        let (mut group, mut tally) = ([Prepared::NONE; PREFETCH_KEYS], Tally::default());
+        // A lone request should not pay for a whole group.
+        let places = (rest.len() / LEAST_REQUEST_BYTES + 1).min(PREFETCH_KEYS);
+        let (mut group, mut tally) = (ArrayVec::<_, PREFETCH_KEYS>::new(), Tally::default());
+        (0..places).for_each(|_| group.push(Prepared::NONE));
         let (pending, next) = 'batch: loop {
             if self.sessions.is_many() {
                 prefetch_tenants(rest, &self.sessions, turn);

@@ -49,9 +49,7 @@ impl Control {
         if let Identity::Tenant(grant) = identity.check()?
             && !grant.account.has_room(Buffer::Replies, 0)
         {
-            let message =
-                "the tenant's connections have too many replies unread; read them, and try again";
-            return Err(Error::new(ErrorKind::Unavailable, message));
+            return Err(too_many_replies());
         }
         let extensions = || identity.grant().map(|grant| &grant.extensions);
         let party = match identity {
@@ -197,6 +195,11 @@ impl Control {
         });
         workers.collect()
     }
+}
+
+pub fn too_many_replies() -> Error {
+    let message = "the tenant's connections have too many replies unread; read them, and try again";
+    Error::new(ErrorKind::Unavailable, message)
 }
 
 fn not_the_operator() -> Error {

@@ -65,7 +65,7 @@ pub struct Queues {
     builds: Queue<Job>,
     backups: Queue<Job>,
     others: Queue<Job>,
-    /// It never has a job, and only tells the reaper when to stop.
+    /// It never has a job, and only tells the reaper and the clock when to stop.
     reaper: Queue<()>,
 }
 
@@ -105,6 +105,11 @@ impl ControlThreads {
         let mut threads =
             Self { threads: Vec::new(), control: control.clone(), queues: Arc::default() };
         threads.spawn("reaper", reap)?;
+        threads.spawn("clock", |control, queues| {
+            while let Taken::Nothing = queues.reaper.take(REAPER_REST) {
+                control.tend();
+            }
+        })?;
         threads.spawn("backup", |control, queues| serve(control, &queues.backups))?;
         // With two of each, no one tenant's command holds up the others'.
         for _ in 0..2 {
@@ -170,7 +175,6 @@ fn serve(control: &Control, queue: &Queue<Job>) {
 fn reap(control: &Control, queues: &Queues) {
     let mut reaper = Reaper::new(&control.store);
     while let Taken::Nothing = queues.reaper.take(REAPER_REST) {
-        control.tend();
         let began = Instant::now();
         reaper.look_around();
         while reaper.step() && began.elapsed() < REAPER_WORK {}

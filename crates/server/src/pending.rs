@@ -70,6 +70,14 @@ impl Stage {
         }
     }
 
+    fn is_call(&mut self) -> bool {
+        match self {
+            Self::Call(..) => true,
+            Self::Retry(..) => false,
+            Self::Door(ongoing) => ongoing.sequence().is_some_and(|it| it.is_in_call()),
+        }
+    }
+
     /// Whether it is a call whose function waits.
     pub fn is_asleep(&mut self) -> bool {
         if let Self::Call(call, _) = self { call.is_asleep() } else { false }
@@ -128,7 +136,7 @@ impl Booking {
                 format!("the tenant is at its quota of {what}; send fewer at once, or raise it");
             Err(Error::new(ErrorKind::Limit, message))
         };
-        if matches!(stage, Stage::Call(..)) && !self.is_call {
+        if stage.is_call() && !self.is_call {
             self.is_call = self.account.calls.try_take(1);
             if !self.is_call {
                 return refuse(format!("{} calls in flight", self.account.calls.limit()));

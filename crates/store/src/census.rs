@@ -54,11 +54,11 @@ impl Census {
 
 impl Tenant {
     /// The [`engine`](crate::engine)'s count of the records in some tables, at one instant. Expired
-    /// ones count until they are removed, which this asks the [`Reaper`](crate::Reaper) to do.
+    /// ones count until they are removed.
     pub fn count(&self, tables: &RangeInclusive<Table>, turn: &Turn) -> u64 {
         let count = self.space.census().count(tables);
         turn.see(Version::first_of(self.core.heap.epoch()));
-        self.space.stock().note_tight();
+
         count
     }
 }

@@ -48,7 +48,12 @@ impl Clearing {
     pub fn step(&mut self, turn: &Turn, waker: &Waker) -> Poll<Result<bool>> {
         let tenant = &self.tenant;
         self.phase = match self.phase {
-            Phase::Reserving if tenant.count(&self.tables, turn) == 0 => Phase::Ended,
+            Phase::Reserving
+                if tenant.count(&self.tables, turn) == 0
+                    && !tenant.space.floors.lock().would_merge(&self.tables) =>
+            {
+                Phase::Ended
+            }
             Phase::Reserving => {
                 ready!(self.txn.begin(tenant, waker));
                 if self.txn.reserve_tenant(tenant) {

@@ -13,7 +13,7 @@ use crate::{Error, Result, Tenant, Usage};
 const RECORD_OVERHEAD_BYTES: u64 = 28;
 
 /// The memory of a record that is on disk only: its place in the index, and its summary.
-const COLD_RECORD_BYTES: u64 = 56;
+const COLD_RECORD_BYTES: u64 = 60;
 
 /// The part of what the others leave free that a tenant may have under [`Quota::Fair`].
 const FAIR_PERCENT: u64 = 90;
@@ -104,7 +104,7 @@ pub struct Stock {
     /// What is kept for it in another tenant's space, and counts there toward the totals.
     outside_bytes: AtomicU64,
     quota: AtomicU64,
-    /// Whether it has grown close to its limit, or been counted, since this was last asked.
+    /// Whether it has grown close to its limit, or asked for a reaper, since this was last asked.
     is_tight: AtomicU32,
     byte_share: Share,
     record_share: Share,

@@ -120,7 +120,7 @@ impl Core {
                 (record.fingerprint == new.fingerprint).then_some((slot, old, record.version))
             });
             match old {
-                Some((.., version)) if version >= { new.version } => {
+                Some((.., version)) if version >= new.version => {
                     self.heap.discard(entry);
                     return Ok(());
                 }

@@ -131,6 +131,7 @@ fn only_so_many_tables_are_cleared_one_by_one() {
     };
     (0..256).for_each(|number| clear(number).unwrap());
     assert_eq!((clear(256), clear(0)), (Err(Error::TooManyFloors), Ok(())));
+    store.delete(Table::new(256), "key").unwrap();
     store.clear(A..=B).unwrap();
     clear(256).unwrap();
 }

@@ -5,7 +5,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use tenon_protocol::{List, limits};
 use tenon_resp::{Class, Command, Glob, Refusal, Verb, Writer};
 use tenon_store::Table;
-use tenon_store::engine::with_turn;
+use tenon_store::engine::Turn;
 
 use super::client::Door;
 use super::records::{Outcome, is_word, leading};
@@ -18,12 +18,13 @@ pub const REDIS_VERSION: &str = "7.2.4";
 /// `INFO` counts the records of this many tables.
 const SHOWN_TABLES: u32 = 16;
 
-/// The most commands or patterns that one question may name.
+/// The most commands that one question may name, and the most bytes of patterns.
 const MOST_NAMES: usize = 256;
+const PATTERN_BYTES: usize = 2048;
 
 pub fn apply(
     Command { verb, name, mut args }: Command,
-    (door, grant): (&Door, &Grant),
+    (door, grant, turn): (&Door, &Grant, &Turn),
     reply: &mut Writer,
 ) -> Outcome {
     if args.count() > MOST_NAMES {
@@ -34,6 +35,7 @@ pub fn apply(
         (Verb::Ping, None) => reply.status("PONG"),
         (Verb::Ping, _) if args.next().is_some() => return Err(Refusal::arity("ping")),
         (Verb::Ping | Verb::Echo, _) => reply.bytes(leading::<1>(all)[0]),
+        (Verb::ReadOnly | Verb::ReadWrite, _) => reply.ok(),
         (Verb::Time, _) => {
             let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
             reply.array(2);
@@ -41,7 +43,7 @@ pub fn apply(
                 .iter()
                 .for_each(|it| reply.bytes(it.to_string()));
         }
-        (Verb::Info, _) => reply.text(&info(all, door, grant)),
+        (Verb::Info, _) => reply.text(&info(all, door, grant, turn)),
         (Verb::ConfigGet, _) => config(args, door, grant, reply)?,
         (Verb::CommandCount, _) => reply.integer(commands(List::default()).len() as i64),
         (Verb::Command | Verb::CommandInfo, _) => {
@@ -77,14 +79,12 @@ pub fn apply(
     Ok(())
 }
 
-fn info(wanted: List, door: &Door, grant: &Grant) -> String {
+fn info(wanted: List, door: &Door, grant: &Grant, turn: &Turn) -> String {
     let (usage, limit_bytes) =
         (grant.account.usage(&grant.name, &grant.tenant, false), grant.tenant.limit_bytes());
     let (version, uptime) = (env!("CARGO_PKG_VERSION"), door.started.elapsed().as_secs());
     let keyspace = || {
-        let count = |table| {
-            with_turn(|turn| grant.tenant.count(&(Table::new(table)..=Table::new(table)), turn))
-        };
+        let count = |table| grant.tenant.count(&(Table::new(table)..=Table::new(table)), turn);
         let counts = (0..SHOWN_TABLES).map(|table| (table, count(table))).filter(|it| it.1 > 0);
         counts.map(|(table, count)| format!("db{table}:keys={count} ")).collect()
     };
@@ -130,16 +130,24 @@ fn info(wanted: List, door: &Door, grant: &Grant) -> String {
 }
 
 fn config(patterns: List, door: &Door, grant: &Grant, reply: &mut Writer) -> Outcome {
+    if patterns.as_bytes().len() > PATTERN_BYTES {
+        return Err(Refusal::quoting(
+            "LIMIT CONFIG GET takes ",
+            PATTERN_BYTES.to_string().as_bytes(),
+            " bytes of patterns",
+        ));
+    }
     let (has_log, syncs) = match door.durability {
         Durability::Sync => ("yes", "always"),
         Durability::Periodic => ("yes", "everysec"),
         Durability::Off => ("no", "no"),
     };
-    let [stored_bytes, value_bytes] =
-        [grant.tenant.limit_bytes().unwrap_or(0), limits::VALUE_BYTES as u64]
+    let [stored_bytes, value_bytes, tables] =
+        [grant.tenant.limit_bytes().unwrap_or(0), limits::VALUE_BYTES as u64, SHOWN_TABLES.into()]
             .map(|it| it.to_string());
     let mut settings = vec![
         ["save", ""],
+        ["databases", &tables],
         ["appendonly", has_log],
         ["appendfsync", syncs],
         ["maxmemory", &stored_bytes],

@@ -66,6 +66,10 @@ impl Enrolment {
         client.door.clients.lock().insert((tenant_id, client.id), client.clone());
         Self(client.door.clone(), (tenant_id, client.id))
     }
+
+    pub fn tenant_id(&self) -> u32 {
+        self.1.0
+    }
 }
 
 impl Drop for Enrolment {

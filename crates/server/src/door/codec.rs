@@ -78,6 +78,7 @@ impl<'c> Resp<'c> {
                 Ongoing::Sequence(exec)
             }
             (Verb::DbSize, _) if !tables::is_small(&grant.tenant) => {
+                grant.tenant.ask_for_reaping();
                 let count = grant.tenant.count(&(self.table..=self.table), executor.turn);
                 self.protocol.writer(out).integer(count as i64);
                 return Ok(None);
@@ -93,7 +94,7 @@ impl<'c> Resp<'c> {
             _ => {
                 // `CLIENT LIST` takes the locks of others, so it must not hold its own.
                 let mut settings = client.settings.lock().clone();
-                settings.apply(command, (client, grant), out)?;
+                settings.apply(command, (client, grant, executor.turn), out)?;
                 *client.settings.lock() = settings;
                 return Ok(None);
             }
@@ -143,7 +144,9 @@ impl Codec for Resp<'_> {
     fn is_rated(self, mut encoded: &[u8]) -> bool {
         let verb = Command::decode(&mut encoded).verb;
         let frees = matches!(verb, Verb::Del | Verb::Unlink | Verb::FlushDb | Verb::FlushAll);
-        !frees && !matches!(verb.spec().class, Class::Connection | Class::Own)
+        !frees
+            && !matches!(verb, Verb::Select | Verb::Unwatch | Verb::Ping)
+            && verb.spec().class != Class::Own
     }
 
     #[inline]

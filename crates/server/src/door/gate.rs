@@ -258,7 +258,9 @@ impl Reading<'_, '_> {
             }
             outcome => {
                 let tenant_id = outcome?.id();
-                self.gate.enrolment = None;
+                if self.gate.enrolment.take().is_some_and(|old| old.tenant_id() != tenant_id) {
+                    Command::encode(&mut self.batch, Verb::SayAndUnwatch, &[b""]);
+                }
                 self.gate.enrolment = Some(Enrolment::new(&self.gate.client, tenant_id));
             }
         }

@@ -14,7 +14,7 @@ impl Records<'_> {
     pub fn count_present(&mut self, keys: List, deletes: bool) -> Outcome {
         let mut count = 0;
         self.each_key(keys, |records, key| {
-            let is_present = records.expiry_of(key)?.is_some();
+            let is_present = records.contains(key)?;
             if is_present && deletes {
                 records.delete(key);
             }
@@ -30,7 +30,7 @@ impl Records<'_> {
         let found =
             self.read(from, |found, _| found.map(|(value, at_ms)| (value.to_vec(), at_ms)))?;
         let (value, expires_at_ms) = found.ok_or("ERR no such key")?;
-        let moves = from != to && (replaces || self.expiry_of(to)?.is_none());
+        let moves = from != to && (replaces || !self.contains(to)?);
         if moves {
             self.delete(from);
             self.put(to, &value, expires_at_ms)?;

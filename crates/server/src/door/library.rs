@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use parking_lot::Mutex;
-use tenon_dispatch::Next;
+use tenon_dispatch::{Buffer, Next};
 use tenon_protocol::control::ExtensionInfo;
 use tenon_protocol::{Error, List};
 use tenon_resp::{Command, Glob, Protocol, Refusal, Verb, Writer};
@@ -12,13 +12,18 @@ use tenon_resp::{Command, Glob, Protocol, Refusal, Verb, Writer};
 use super::client::Door;
 use super::records::{Outcome, is_word, leading};
 use super::tables::check_flush_mode;
-use crate::control::Control;
+use crate::account::Buffered;
+use crate::control::{Control, too_many_replies};
 use crate::control_threads::{Chore, check_command_size};
 use crate::grant::Grant;
+use crate::transact::check_size;
+
+/// It counts against its tenant until a worker takes it.
+type Reply = (Vec<u8>, Option<Buffered>);
 
 /// Where a control thread leaves its reply, and whom it wakes then.
 pub struct Errand {
-    state: Mutex<(Option<Vec<u8>>, Option<Waker>)>,
+    state: Mutex<(Option<Reply>, Option<Waker>)>,
     pub memory_bytes: usize,
 }
 
@@ -26,7 +31,7 @@ impl Errand {
     pub fn poll(&self, waker: &Waker, out: &mut Vec<u8>) -> Next {
         let (reply, waiter) = &mut *self.state.lock();
         *waiter = Some(waker.clone());
-        reply.take().map_or(Next::Wait, |reply| {
+        reply.take().map_or(Next::Wait, |(reply, _)| {
             out.extend_from_slice(&reply);
             Next::Done
         })
@@ -44,15 +49,20 @@ pub fn submit(
     let builds = Command::decode(&mut &encoded[..]).verb == Verb::FunctionLoad;
     let chore: Chore = Box::new(move |control| {
         let mut out = Vec::new();
-        if let Err(refusal) = carry_out(
-            Command::decode(&mut &encoded[..]),
-            (control, &asker),
-            &mut protocol.writer(&mut out),
-        ) {
-            out.clear();
-            protocol.writer(&mut out).refusal(&refusal);
+        let command = Command::decode(&mut &encoded[..]);
+        let outcome = carry_out(command, (control, &asker), &mut protocol.writer(&mut out));
+        let memory = outcome.and_then(|()| {
+            match Buffered::take(&asker.account, Buffer::Replies, out.len()) {
+                None if command.verb == Verb::FunctionList => Err(too_many_replies().into()),
+                memory => Ok(memory),
+            }
+        });
+        if let Err(refusal) = &memory {
+            out = Vec::new();
+            protocol.writer(&mut out).refusal(refusal);
         }
-        let (_, waiter) = std::mem::replace(&mut *own.state.lock(), (Some(out), None));
+        let (_, waiter) =
+            std::mem::replace(&mut *own.state.lock(), (Some((out, memory.ok().flatten())), None));
         waiter.into_iter().for_each(Waker::wake);
     });
     door.queues.submit_chore(grant, builds, chore).map(|()| errand)
@@ -180,7 +190,7 @@ fn list(mut args: List, grant: &Grant, reply: &mut Writer) -> Outcome {
                 "#!rust name={name}\n{}",
                 source.strip_prefix('\n').unwrap_or(&source)
             ));
-            crate::transact::check_size(reply.out.len())?;
+            check_size(reply.out.len())?;
         }
     }
     Ok(())

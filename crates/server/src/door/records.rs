@@ -108,6 +108,10 @@ impl<'a> Records<'a> {
         }
     }
 
+    pub fn contains(&mut self, key: &Key) -> Outcome<bool> {
+        self.txn.contains(self.tenant, key, self.turn).map_err(refusal)
+    }
+
     /// The expiry time of the record, if there is one.
     pub fn expiry_of(&mut self, key: &Key) -> Outcome<Option<u64>> {
         self.read(key, |found, _| found.map(|(_, at_ms)| at_ms))

@@ -88,6 +88,10 @@ impl Sequence {
         self.commands.len() + self.joint.memory_bytes() + attempt_bytes
     }
 
+    pub fn is_in_call(&self) -> bool {
+        matches!(self.attempt, Some(Attempt { current: Some(Current::Call(..)), .. }))
+    }
+
     pub fn txn(&self) -> &Txn {
         &self.joint.txn
     }
@@ -175,7 +179,7 @@ impl Sequence {
             }
             (attempt.position, attempt.count) = (commands.len() - rest.len(), attempt.count + 1);
         }
-        match check_size(attempt.replies.len().max(joint.memory_bytes() / 2)) {
+        match check_size(attempt.replies.len().max(joint.memory_bytes())) {
             Ok(()) if !rest.is_empty() => Break(Next::Continue),
             outcome => Continue(outcome.map(|()| true).map_err(Into::into)),
         }
@@ -238,14 +242,12 @@ impl Attempt {
                 return Break(next);
             }
             (_, Verb::Watch) => {
-                Watched::read(&mut records, command.args, &grant.account).and_then(|keys| {
-                    client.watched.lock().check_room_for(&keys)?;
+                client.watched.lock().read(&mut records, command.args, &grant.account).map(|keys| {
                     self.newly_watched = keys;
                     records.reply.ok();
-                    Ok(())
                 })
             }
-            _ => self.settings.apply(command, (client, grant), &mut self.replies),
+            _ => self.settings.apply(command, (client, grant, turn), &mut self.replies),
         })
     }
 

@@ -7,6 +7,7 @@ use tenon_dispatch::Account;
 use tenon_protocol::List;
 use tenon_resp::{Command, Protocol, Refusal, Verb, Writer};
 use tenon_store::Table;
+use tenon_store::engine::Turn;
 
 use super::about::{self, REDIS_VERSION};
 use super::client::Client;
@@ -31,7 +32,7 @@ impl Settings {
     pub fn apply(
         &mut self,
         command: Command,
-        (client, grant): (&Client, &Grant),
+        (client, grant, turn): (&Client, &Grant, &Turn),
         out: &mut Vec<u8>,
     ) -> Outcome {
         let (reply, [first, second, third]) =
@@ -74,7 +75,7 @@ impl Settings {
             }
             Verb::ClientInfo => reply.text(&self.describe(client, grant)),
             Verb::ClientList => self.list_clients(command.args, (client, grant), reply)?,
-            _ => about::apply(command, (&client.door, grant), reply)?,
+            _ => about::apply(command, (&client.door, grant, turn), reply)?,
         }
         Ok(())
     }

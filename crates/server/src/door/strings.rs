@@ -83,7 +83,7 @@ impl Records<'_> {
     }
 
     pub fn set_if_absent(&mut self, key: &Key, value: &[u8]) -> Outcome {
-        let is_absent = self.expiry_of(key)?.is_none();
+        let is_absent = !self.contains(key)?;
         self.reply.integer(is_absent);
         if is_absent { self.put(key, value, NEVER) } else { Ok(()) }
     }
@@ -107,7 +107,7 @@ impl Records<'_> {
         let (keys, mut values, mut are_absent) = (pairs.step_by(2), pairs.skip(1).step_by(2), true);
         if verb == Verb::MsetNx {
             self.each_key(keys.clone(), |records, key| {
-                records.read(key, |found, _| are_absent &= found.is_none())
+                records.contains(key).map(|is_present| are_absent &= !is_present)
             })?;
             self.reply.integer(are_absent);
         } else {

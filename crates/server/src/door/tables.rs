@@ -13,11 +13,11 @@ use super::keys::Matches;
 use super::records::{Outcome, Records, is_word, leading, refusal};
 use crate::transact::check_size;
 
-/// Up to this many records, `DBSIZE` looks at each, and so leaves out all that have expired.
-const SMALL_RECORDS: u64 = 10_000;
+/// Up to this size, `DBSIZE` looks at each record, and so leaves out all that have expired.
+const SMALL_BYTES: u64 = 1 << 20;
 
 pub fn is_small(tenant: &Tenant) -> bool {
-    tenant.usage().records <= SMALL_RECORDS
+    tenant.usage().stored_bytes <= SMALL_BYTES
 }
 
 /// The replies of keyed calls are never flushed, so that no such call runs twice.

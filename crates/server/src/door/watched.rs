@@ -3,12 +3,15 @@
 use std::sync::Arc;
 
 use tenon_dispatch::Buffer;
-use tenon_protocol::{Error, ErrorKind, List, limits};
+use tenon_protocol::{Error, ErrorKind, List};
 use tenon_store::engine::{Seen, Turn, Txn, Watch};
 use tenon_store::{Table, Tenant, Version};
 
 use super::records::{Outcome, Records, refusal};
-use crate::account::Account;
+use crate::account::{Account, Buffered};
+use crate::transact::check_size;
+
+const MOST_KEYS: usize = 10_000;
 
 /// About what a key takes besides its bytes, with its watch.
 const KEY_BYTES: usize = 256;
@@ -24,41 +27,37 @@ struct WatchedKey {
     version: Version,
     /// For one that was absent, since it may come and go and leave no version behind.
     watch: Option<Watch>,
-    payer: Arc<Account>,
+    _memory: Buffered,
 }
 
 impl Watched {
-    /// Reads `keys`. They count once the transaction has committed, and they are [added](Self::append).
-    pub fn read(records: &mut Records, keys: List, payer: &Arc<Account>) -> Outcome<Self> {
-        let (mut watched, mut all_bytes) = (Self::default(), keys);
-        records.each_key(keys, |Records { tenant, txn, turn, table, .. }, key| {
-            let (watch, mut version) = (tenant.watch(key), Version::ABSENT);
+    /// Reads more `keys`. They count once the transaction has committed, and they are [added](Self::append).
+    pub fn read(&self, records: &mut Records, keys: List, payer: &Arc<Account>) -> Outcome<Self> {
+        if self.keys.len() + keys.take(MOST_KEYS + 1).count() > MOST_KEYS {
+            return Err(too_many(&format!("a connection may watch {MOST_KEYS} keys")));
+        }
+        let mut watched = Self::default();
+        for bytes in keys {
+            let (key, mut version) = (records.key(bytes)?, Version::ABSENT);
+            let Records { tenant, txn, turn, table, .. } = records;
+            let watch = tenant.watch(&key);
             let look = |seen: Option<Seen>| version = seen.map_or(version, |seen| seen.parts().2);
-            txn.get(tenant, key, turn, look).map_err(refusal)?;
-            let key: Box<[u8]> = all_bytes.next().unwrap_or_default().into();
-            if !payer.buffers[Buffer::Requests as usize].try_take((KEY_BYTES + key.len()) as u64) {
-                return Err(too_many(
-                    "the tenant's connections have no memory for more watched keys",
-                ));
-            }
+            txn.get(tenant, &key, turn, look).map_err(refusal)?;
+            check_size(txn.memory_bytes())?;
+            let _memory = Buffered::take(payer, Buffer::Requests, KEY_BYTES + bytes.len())
+                .ok_or_else(|| {
+                    too_many("the tenant's connections have no memory for more watched keys")
+                })?;
             let watch = (version == Version::ABSENT).then_some(watch);
             watched.keys.push(WatchedKey {
                 table: *table,
-                key,
+                key: bytes.into(),
                 version,
                 watch,
-                payer: payer.clone(),
+                _memory,
             });
-            Ok(())
-        })?;
-        Ok(watched)
-    }
-
-    pub fn check_room_for(&self, more: &Self) -> Outcome {
-        match self.keys.len() + more.keys.len() <= limits::KEYS {
-            true => Ok(()),
-            false => Err(too_many(&format!("a connection may watch {} keys", limits::KEYS))),
         }
+        Ok(watched)
     }
 
     pub fn append(&mut self, mut more: Self) {
@@ -80,12 +79,6 @@ impl Watched {
             }
         }
         Ok(true)
-    }
-}
-
-impl Drop for WatchedKey {
-    fn drop(&mut self) {
-        self.payer.buffers[Buffer::Requests as usize].add(-((KEY_BYTES + self.key.len()) as i64));
     }
 }
 

@@ -198,14 +198,6 @@ impl Transaction<'_> {
         with_turn(|turn| self.txn.write_if(self.tenant, change, if_version, turn))
     }
 
-    /// Removes a record that was found expired, unless its key has been written since.
-    pub(crate) fn reap(&mut self, expired: &ReadBuf) -> Result<()> {
-        if self.get(expired.table(), expired.key())?.is_none() {
-            self.txn.write(&Change::delete(self.tenant.key(expired.table(), expired.key())?));
-        }
-        Ok(())
-    }
-
     pub(crate) fn scan(&mut self, table: Option<Table>, cursor: Cursor, limit: usize) -> Scanned {
         with_turn(|turn| {
             let page = self.txn.scan(self.tenant, table, cursor, limit, turn);

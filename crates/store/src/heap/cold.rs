@@ -9,14 +9,23 @@ use crate::{Table, Version};
 
 /// Enough to overwrite, validate and fetch a record without reading it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(C, packed(4))]
+
 pub struct ColdRecord {
     pub offset: u32,
     pub table: Table,
     pub crc: u32,
+    /// In seconds, rounded up. The highest stands for any later time, or none.
+    pub expires_at_s: u32,
     /// A second, secret hash of its table and key. With the index's 32 bits it stands for them.
     pub fingerprint: u64,
     pub version: Version,
+}
+
+impl ColdRecord {
+    /// It expires after this time, if at all.
+    pub fn lasts_until_ms(&self) -> u64 {
+        u64::from(self.expires_at_s).saturating_sub(1) * 1000
+    }
 }
 
 pub struct ColdSegment {

@@ -5,8 +5,8 @@
 //! | tenant | hash | offset, flag  | expiry | CRC | table | fingerprint | version |   for each record
 //! ```
 //!
-//! The offset's low bit marks a tombstone. The expiry is in seconds, rounded up, and only guides the
-//! cleaner. A record that is void, or whose tenant is gone, has version 0.
+//! The offset's low bit marks a tombstone. The expiry is in seconds, rounded up.
+//! A record that is void, or whose tenant is gone, has version 0.
 
 use std::sync::Arc;
 
@@ -22,13 +22,13 @@ pub struct Listing {
     pub tenant: TenantId,
     pub hash: u32,
     pub is_tombstone: bool,
-    expires_at_s: u32,
     pub record: ColdRecord,
 }
 
 impl Listing {
     pub fn expires_at_ms(&self) -> u64 {
-        if self.expires_at_s == u32::MAX { NEVER } else { u64::from(self.expires_at_s) * 1000 }
+        let at_s = self.record.expires_at_s;
+        if at_s == u32::MAX { NEVER } else { u64::from(at_s) * 1000 }
     }
 }
 
@@ -49,8 +49,8 @@ pub fn list(records: Records, space_of: impl Fn(TenantId) -> Option<Arc<Space>>)
             tenant: draft.tenant,
             hash,
             is_tombstone: draft.value.is_none(),
-            expires_at_s: draft.expires_at_ms.div_ceil(1000).try_into().unwrap_or(u32::MAX),
             record: ColdRecord {
+                expires_at_s: draft.expires_at_ms.div_ceil(1000).try_into().unwrap_or(u32::MAX),
                 offset: offset as u32,
                 table: draft.table,
                 crc: crc32fast::hash(bytes),
@@ -64,9 +64,10 @@ pub fn list(records: Records, space_of: impl Fn(TenantId) -> Option<Arc<Space>>)
 
 pub fn encode(listings: &[Listing]) -> Vec<u8> {
     let mut bytes = Vec::with_capacity(listings.len() * LISTING_BYTES);
-    for &Listing { tenant, hash, is_tombstone, expires_at_s, record } in listings {
+    for &Listing { tenant, hash, is_tombstone, record } in listings {
         let offset = record.offset | u32::from(is_tombstone);
-        let words = [tenant.0, hash, offset, expires_at_s, record.crc, record.table.number()];
+        let words =
+            [tenant.0, hash, offset, record.expires_at_s, record.crc, record.table.number()];
         bytes.extend_from_slice(words.map(u32::to_le_bytes).as_flattened());
         bytes.extend_from_slice(
             [record.fingerprint, record.version.0].map(u64::to_le_bytes).as_flattened(),
@@ -81,18 +82,13 @@ pub fn decode(bytes: &[u8]) -> Vec<Listing> {
         let wide = |at: usize| u64::from_le_bytes(bytes[24..].as_chunks().0[at]);
         let record = ColdRecord {
             offset: word(2) & !1,
+            expires_at_s: word(3),
             crc: word(4),
             table: Table::new(word(5)),
             fingerprint: wide(0),
             version: Version(wide(1)),
         };
-        Listing {
-            tenant: TenantId(word(0)),
-            hash: word(1),
-            is_tombstone: word(2) & 1 == 1,
-            expires_at_s: word(3),
-            record,
-        }
+        Listing { tenant: TenantId(word(0)), hash: word(1), is_tombstone: word(2) & 1 == 1, record }
     });
     listings.collect()
 }

@@ -41,6 +41,11 @@ impl Floors {
         self.0.len() < MOST_FLOORS || self.0.iter().any(|old| floor.covers(old))
     }
 
+    /// Whether a floor for `tables` would take the place of several.
+    pub fn would_merge(&self, tables: &RangeInclusive<Table>) -> bool {
+        self.0.iter().filter(|old| Floor::new(tables, 0).covers(old)).count() > 1
+    }
+
     /// `floor` is later than all that it has.
     pub fn raise(&mut self, floor: Floor) {
         self.0.retain(|old| !floor.covers(old));

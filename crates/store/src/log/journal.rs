@@ -21,7 +21,7 @@ use crate::heap::SEGMENT_BYTES;
 use crate::{Error, Result};
 
 /// The version of the file, and of all that is in it.
-const FORMAT_VERSION: u32 = 1;
+const FORMAT_VERSION: u32 = 2;
 const MAGIC: &[u8] = b"TenonLog";
 
 const START: u64 = 2 * BLOCK_BYTES;

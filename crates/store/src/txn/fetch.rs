@@ -74,7 +74,7 @@ impl Fetches {
 
 /// A checksum vouches for the bytes, and not for the directory having named a record.
 fn as_listed(loaded: Loaded, listed: ColdRecord) -> Result<Arc<Loaded>> {
-    if loaded.is_whole() && loaded.record().version() == { listed.version } {
+    if loaded.is_whole() && loaded.record().version() == listed.version {
         return Ok(Arc::new(loaded));
     }
     Err(Error::Damaged("a record is not the one that its segment's directory lists".into()))

@@ -40,8 +40,7 @@ impl Txn {
 
     /// Removes a record, and returns whether there was one.
     pub fn take(&mut self, tenant: &Tenant, key: &Key, turn: &Turn) -> Result<bool> {
-        let mut is_present = false;
-        self.get(tenant, key, turn, |seen| is_present = seen.is_some())?;
+        let is_present = self.contains(tenant, key, turn)?;
         if is_present {
             self.write(&Change::delete(*key));
         }

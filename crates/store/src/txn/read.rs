@@ -100,6 +100,30 @@ impl Txn {
         self.note_miss(miss)
     }
 
+    /// Whether there is a record. A cold one is read only if it is about to expire, or has, and then
+    /// looks absent in an attempt that will be run again.
+    pub fn contains(&mut self, tenant: &Tenant, key: &Key, turn: &Turn) -> Result<bool> {
+        if tenant.core.heap.has_cold() && self.writes.position(key).is_none() {
+            if self.is_reserving {
+                self.reserve(tenant, key, turn);
+            }
+            if let Some(Newest { stored: Stored::Cold(cold), entry, hint }) =
+                tenant.newest(key, turn)
+                && entry.live_bytes() != 0
+                && cold.lasts_until_ms() > self.now_ms(tenant)
+            {
+                self.first_expiry_ms = self.first_expiry_ms.min(cold.lasts_until_ms());
+                let (version, entry) = (cold.version, entry.word());
+                self.reads
+                    .add(key, Observed { version, is_present: true, segment: None, entry, hint });
+                return Ok(true);
+            }
+        }
+        let mut is_present = false;
+        self.get(tenant, key, turn, |seen| is_present = seen.is_some())?;
+        Ok(is_present)
+    }
+
     pub(super) fn note_miss(&mut self, miss: Option<Miss>) -> Result<()> {
         match miss {
             Some(Miss::Failed(error)) => return Err(error),
