@@ -49,13 +49,15 @@ impl<'a> Command<'a> {
 
     /// Fills in the header of `encoded`, which has `count` items, and `verb` if that is known.
     #[inline(always)]
-    pub(crate) fn finish(encoded: &mut [u8], count: usize, verb: Option<Verb>) {
+    pub(crate) fn finish(encoded: &mut [u8], count: usize, verb: Option<Verb>) -> Verb {
         let (header, list) = encoded.split_at_mut(HEADER_BYTES);
         let verb = verb
             .or_else(|| Verb::find(List::checked(list)))
             .filter(|verb| verb.spec().takes(count));
-        header[0] = verb.unwrap_or(Verb::Refused) as u8;
+        let verb = verb.unwrap_or(Verb::Refused);
+        header[0] = verb as u8;
         header[1..].copy_from_slice(&(list.len() as u32).to_le_bytes());
+        verb
     }
 
     /// For [`Verb::Refused`]: why, and the verb if only the number of its arguments is wrong.

@@ -7,7 +7,7 @@
 //! use tenon_resp::{Command, Parser, Protocol, Verb};
 //!
 //! let (mut input, mut parsed) = (&b"*2\r\n$3\r\nget\r\n$5\r\nalice\r\n"[..], Vec::new());
-//! assert!(Parser::default().parse(&mut input, &mut parsed, 1024)?);
+//! Parser::default().parse(&mut input, &mut parsed, 1024)?;
 //! let mut command = Command::decode(&mut &parsed[..]);
 //! assert_eq!((command.verb, command.args.next()), (Verb::Get, Some(&b"alice"[..])));
 //!

@@ -18,6 +18,13 @@ pub fn parse_integer(text: &[u8]) -> Option<i64> {
     if !matches!(digits, [b'1'..=b'9', ..]) {
         return (text == b"0").then_some(0);
     }
+    // Fewer digits than an `i64` has cannot overflow.
+    if digits.len() < 19 {
+        let sum = digits
+            .iter()
+            .fold(0, |sum: i64, digit| sum.wrapping_mul(10).wrapping_add((digit & 15).into()));
+        return digits.iter().all(u8::is_ascii_digit).then(|| sign * sum);
+    }
     digits.iter().try_fold(0i64, |sum, digit| {
         let digit = digit.is_ascii_digit().then(|| i64::from(digit - b'0'))?;
         sum.checked_mul(10)?.checked_add(sign * digit)

@@ -41,20 +41,20 @@ impl Parser {
     }
 
     /// Takes bytes off the front of `input` until a command is whole, appends that to `out`, and returns
-    /// true. After an error, such as a command over `limit_bytes`, the rest of the input means nothing.
+    /// its verb. After an error, such as a command over `limit_bytes`, the rest of the input means nothing.
     #[inline(always)]
     pub fn parse(
         &mut self,
         input: &mut &[u8],
         out: &mut Vec<u8>,
         limit_bytes: usize,
-    ) -> Result<bool, Error> {
+    ) -> Result<Option<Verb>, Error> {
         if self.line.is_empty() && self.partial.is_empty() {
             let start = out.len();
             match parse_whole(input, out, start + limit_bytes) {
-                Some(rest) => {
+                Some((verb, rest)) => {
                     *input = rest;
-                    return Ok(true);
+                    return Ok(Some(verb));
                 }
                 None => out.truncate(start),
             }
@@ -68,7 +68,7 @@ impl Parser {
         input: &mut &[u8],
         out: &mut Vec<u8>,
         limit_bytes: usize,
-    ) -> Result<bool, Error> {
+    ) -> Result<Option<Verb>, Error> {
         while !input.is_empty() {
             if self.bytes_left > 0 {
                 self.take_word(input)?;
@@ -82,16 +82,16 @@ impl Parser {
             }
             if !self.partial.is_empty() && self.words_left == 0 && self.bytes_left == 0 {
                 let mut whole = mem::take(&mut self.partial);
-                Command::finish(&mut whole, self.words, None);
+                let verb = Command::finish(&mut whole, self.words, None);
                 if out.is_empty() {
                     *out = whole
                 } else {
                     out.append(&mut whole)
                 }
-                return Ok(true);
+                return Ok(Some(verb));
             }
         }
-        Ok(false)
+        Ok(None)
     }
 
     fn take_word(&mut self, input: &mut &[u8]) -> Result<(), Error> {
@@ -174,7 +174,11 @@ impl Parser {
 /// The same as [`Parser::parse_pieces`] for an ordinary command that `input` has whole. It returns the
 /// rest, or gives up. `out` may grow to `most_bytes`.
 #[inline(always)]
-fn parse_whole<'i>(input: &'i [u8], out: &mut Vec<u8>, most_bytes: usize) -> Option<&'i [u8]> {
+fn parse_whole<'i>(
+    input: &'i [u8],
+    out: &mut Vec<u8>,
+    most_bytes: usize,
+) -> Option<(Verb, &'i [u8])> {
     let (words, mut rest) =
         split_count(input.strip_prefix(b"*")?).filter(|(words, _)| *words > 0)?;
     let start = out.len();
@@ -193,8 +197,7 @@ fn parse_whole<'i>(input: &'i [u8], out: &mut Vec<u8>, most_bytes: usize) -> Opt
             _ => out.item(&word[..len]),
         }
     }
-    Command::finish(&mut out[start..], words, Verb::short(name.0, name.1));
-    Some(rest)
+    Some((Command::finish(&mut out[start..], words, Verb::short(name.0, name.1)), rest))
 }
 
 /// Splits a number of up to 6 digits, and the end of its line, off the front.

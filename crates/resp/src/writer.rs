@@ -52,7 +52,13 @@ impl Writer<'_> {
     /// An integer.
     #[inline]
     pub fn integer(&mut self, number: impl Into<i64>) {
-        self.line(b':', itoa::Buffer::new().format(number.into()).as_bytes());
+        self.digits(itoa::Buffer::new().format(number.into()).as_bytes());
+    }
+
+    /// The same, if it has been printed already.
+    #[inline]
+    pub fn digits(&mut self, digits: &[u8]) {
+        self.line(b':', digits);
     }
 
     /// A bulk string.

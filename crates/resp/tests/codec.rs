@@ -21,7 +21,7 @@ fn encode(words: &Words) -> Vec<u8> {
 fn parse(input: &[u8], chunk: usize, limit_bytes: usize) -> (Vec<(Verb, Words)>, String) {
     let (mut parser, mut out) = (Parser::default(), Vec::new());
     let outcome = input.chunks(chunk).try_for_each(|mut chunk| {
-        while parser.parse(&mut chunk, &mut out, limit_bytes)? {}
+        while parser.parse(&mut chunk, &mut out, limit_bytes)?.is_some() {}
         Ok::<_, tenon_protocol::Error>(())
     });
     let (mut rest, mut commands) = (&out[..], Vec::new());

@@ -17,7 +17,7 @@ use crate::grant::{Grant, suspended};
 use crate::native::Native;
 use crate::operation::Executor;
 use crate::pending::Pending;
-use crate::prepare::{Path, Prepared, prefetch_tenants, prepare};
+use crate::prepare::{Path, Prepared, keep_ahead, prefetch_tenants, prepare};
 use crate::service::{Tenon, Work};
 use crate::sessions::Sessions;
 
@@ -90,8 +90,9 @@ impl Batch {
             let count =
                 prepare((rest, codec), |session| self.admit(session).ok(), &mut group, turn)?;
             let mut has_had_enough = false;
-            for prepared in &mut group[..count] {
-                let mut refusal = None;
+            for at in 0..count {
+                keep_ahead(&mut group[..count], at, turn);
+                let (prepared, mut refusal) = (&mut group[at], None);
                 if let (Path::Unresolved(function), Some(grant)) = (prepared.path, prepared.grant) {
                     match grant.extensions.poll_find(function, turn, executor.waker) {
                         Poll::Ready(Ok(function)) => prepared.path = Path::Resolved(function),

@@ -1,5 +1,5 @@
 //! Looks ahead in a batch: hashes every key of a group and prefetches its bucket, then prefetches
-//! every record. So a group waits for memory twice, not twice for each request.
+//! each record a few requests before its own. So a group waits for memory once, not twice for each request.
 
 use std::sync::Arc;
 
@@ -15,6 +15,10 @@ use crate::sessions::Sessions;
 
 /// A request of this size may name hundreds of keys, or take microseconds to copy.
 const LONG_BYTES: usize = 2048;
+
+/// Records are prefetched this many requests ahead, and this many together.
+const LEAD: usize = 4;
+const STRIDE: usize = 4;
 
 /// What has been looked up for a request ahead of its turn. Whatever is missing is looked up again
 /// when it runs, which then reports why.
@@ -127,13 +131,30 @@ pub fn prepare<'a>(
         }
     }
     burst.issue();
-    for prepared in &mut group[..count] {
+    prefetch_records(&mut group[..count.min(LEAD)], turn);
+    Ok(count)
+}
+
+/// Call it before running request `at` of a group. The misses then pass while others run.
+#[inline(always)]
+pub fn keep_ahead<'a>(group: &mut [Prepared<'a>], at: usize, turn: &'a Turn) {
+    if at.is_multiple_of(STRIDE)
+        && let Some(rest) = group.get_mut(at + LEAD..)
+    {
+        let count = rest.len().min(STRIDE);
+        prefetch_records(&mut rest[..count], turn);
+    }
+}
+
+#[inline(never)]
+fn prefetch_records<'a>(requests: &mut [Prepared<'a>], turn: &'a Turn) {
+    let mut burst = Burst::default();
+    for prepared in requests {
         if let (Some(grant), Some(key)) = (prepared.grant, &mut prepared.key) {
             grant.tenant.prefetch_record(key, turn, &mut burst);
         }
     }
     burst.issue();
-    Ok(count)
 }
 
 /// For a connection of many tenants: overlaps the misses on what each of them has of its own, one

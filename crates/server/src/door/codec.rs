@@ -9,6 +9,7 @@ use tenon_store::engine::{Abort, Clearing, Key};
 use tenon_store::{Expiry, Table};
 
 use super::client::Client;
+use super::counters::increment_alone;
 use super::records::{Outcome, Records, leading, refusal};
 use super::sequence::Sequence;
 use super::{Ongoing, call, library, refuse, tables};
@@ -158,6 +159,18 @@ impl Codec for Resp<'_> {
         out: &mut Vec<u8>,
     ) -> Unfinished {
         let (command, start) = (Command::decode(&mut { encoded }), out.len());
+        if let (Verb::Incr | Verb::Decr | Verb::IncrBy | Verb::DecrBy, Some(key)) =
+            (command.verb, &key)
+            && increment_alone(
+                command,
+                (&grant.tenant, key),
+                executor.turn,
+                self.protocol.writer(out),
+            )
+            .is_some()
+        {
+            return None;
+        }
         let begun = match command.verb.spec().class {
             Class::Read | Class::Write => {
                 match self.attempt(executor, grant, (command, key), out) {

@@ -80,16 +80,13 @@ impl Reading<'_, '_> {
                 self.batch.reserve(bytes.len().min(BATCH_BYTES + 1024) + 64);
             }
             let (start, is_signed_in) = (self.batch.len(), self.gate.enrolment.is_some());
-            let is_whole = match is_signed_in {
+            let verb = match is_signed_in {
                 true => {
                     self.gate.parser.parse(&mut bytes, &mut self.batch, limits::REQUEST_BYTES)?
                 }
                 false => self.parse_for_stranger(&mut bytes)?,
             };
-            if !is_whole {
-                break;
-            }
-            let class = Command::decode(&mut &self.batch[start..]).verb.spec().class;
+            let Some(class) = verb.map(|verb| verb.spec().class) else { break };
             if !is_signed_in
                 || self.gate.multi.is_some()
                 || matches!(class, Class::Gate | Class::Own)
@@ -104,7 +101,7 @@ impl Reading<'_, '_> {
     }
 
     #[inline(never)]
-    fn parse_for_stranger(&mut self, bytes: &mut &[u8]) -> Result<bool, Error> {
+    fn parse_for_stranger(&mut self, bytes: &mut &[u8]) -> Result<Option<Verb>, Error> {
         let before = bytes.len();
         let outcome =
             self.gate.parser.parse(bytes, &mut self.batch, limits::ANONYMOUS_REQUEST_BYTES);

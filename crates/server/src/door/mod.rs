@@ -8,6 +8,7 @@ mod about;
 mod call;
 mod client;
 mod codec;
+mod counters;
 mod expiry;
 mod gate;
 mod keys;

@@ -31,7 +31,8 @@ pub struct Records<'a> {
 impl<'a> Records<'a> {
     /// Runs a command that reads or writes some records.
     #[inline]
-    pub fn apply(&mut self, Command { verb, mut args, .. }: Command<'a>) -> Outcome {
+    pub fn apply(&mut self, command: Command<'a>) -> Outcome {
+        let Command { verb, mut args, .. } = command;
         let (all, name) = (args, verb.spec().name);
         let first = args.next().unwrap_or_default();
         let [second, third] = leading(args);
@@ -62,13 +63,7 @@ impl<'a> Records<'a> {
             Verb::SetEx => self.set_expiring(key, third, (second, Unit::Seconds), name),
             Verb::PsetEx => self.set_expiring(key, third, (second, Unit::Millis), name),
             Verb::GetSet => self.get(key).and_then(|_| self.put(key, second, NEVER)),
-            Verb::Incr => self.increment(key, 1),
-            Verb::Decr => self.increment(key, -1),
-            Verb::IncrBy => self.increment(key, integer(second)?),
-            Verb::DecrBy => self.increment(
-                key,
-                integer(second)?.checked_neg().ok_or("ERR decrement would overflow")?,
-            ),
+            Verb::Incr | Verb::Decr | Verb::IncrBy | Verb::DecrBy => self.increment(key, command),
             Verb::IncrByFloat => self.increment_float(key, second),
             Verb::Append => self.splice(key, None, second),
             Verb::SetRange => self.set_range(key, integer(second)?, third),

@@ -1,12 +1,12 @@
 //! The commands that read and write values.
 
 use tenon_protocol::{List, limits};
-use tenon_resp::{Refusal, Verb, add_floats};
+use tenon_resp::{Refusal, Verb};
 use tenon_store::engine::{Key, NEVER};
 
 use super::expiry::{Base, Unit};
 use super::options::{Condition, Lifetime, Options};
-use super::records::{Outcome, Records, integer, value_of};
+use super::records::{Outcome, Records, value_of};
 use crate::transact::count_keys;
 
 impl Records<'_> {
@@ -116,25 +116,6 @@ impl Records<'_> {
         self.each_key(keys.filter(|_| are_absent), |records, key| {
             records.put(key, values.next().unwrap_or_default(), NEVER)
         })
-    }
-
-    #[inline]
-    pub fn increment(&mut self, key: &Key, amount: i64) -> Outcome {
-        let (number, expires_at_ms) = self.read(key, |found, _| {
-            found.map_or((Ok(0), NEVER), |(value, at_ms)| (integer(value), at_ms))
-        })?;
-        let sum = number?.checked_add(amount).ok_or("ERR increment or decrement would overflow")?;
-        self.reply.integer(sum);
-        self.put(key, itoa::Buffer::new().format(sum).as_bytes(), expires_at_ms)
-    }
-
-    pub fn increment_float(&mut self, key: &Key, amount: &[u8]) -> Outcome {
-        let (sum, expires_at_ms) = self.read(key, |found, _| {
-            let (value, at_ms) = found.unwrap_or((b"0", NEVER));
-            add_floats(value, amount).map(|sum| (sum, at_ms))
-        })??;
-        self.reply.bytes(&sum);
-        self.put(key, sum.as_bytes(), expires_at_ms)
     }
 
     pub fn set_range(&mut self, key: &Key, offset: i64, bytes: &[u8]) -> Outcome {
