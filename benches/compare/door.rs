@@ -39,6 +39,8 @@ pub fn connections(lab: &Lab) -> Result<()> {
 
 pub fn large_values(lab: &Lab) -> Result<()> {
     let sides = load(lab, 10_000, "--value-size 64KiB --depth 8", "")?;
+    // At first every write takes new pages from the system, until the cleaner starts to free some.
+    take_turns::<2>(&sides, Unit::Thousands)?;
     compare("door: 10k values of 64 KiB, 4 x 8", &sides, Unit::Thousands, 1.0)
 }
 

@@ -114,7 +114,8 @@ fn killing_a_call_in_an_exec_undoes_all_of_that() {
         "+OK; +QUEUED; +QUEUED",
     );
     line.send("EXEC");
-    until(|| served.shell.json("calls list")[0]["function"] == "parts.add_slowly");
+    until(|| served.client().tenant_info("default").unwrap().calls == 1);
+    assert_eq!(served.shell.json("calls list")[0]["function"], "parts.add_slowly");
     served.shell.ok(&format!("calls kill {}", served.shell.json("calls list")[0]["id"]));
     assert_has(&line.reply(), "-KILLED");
     line.check("GET n", "$-1");

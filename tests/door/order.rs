@@ -2,6 +2,7 @@
 
 use std::io::Write;
 use std::net::Shutdown;
+use std::sync::Barrier;
 use std::thread;
 
 use crate::{Served, assert_has};
@@ -55,10 +56,11 @@ fn a_malformed_command_closes_the_connection_after_the_replies_before_it() {
         [(); 3].map(|()| line.reply()),
         ["+OK", "-ERR Protocol error: invalid bulk length", "EOF"]
     );
+    assert_has(&served.line().ask("EVAL x 0"), "Tenon has functions");
     served.line().check("GET a;QUIT;SET a 3", "1; +OK; EOF");
     served.line().check(
-        "HSET h f v;GET a",
-        "-ERR unknown command 'HSET', with args beginning with: 'h' 'f' 'v' ; 1",
+        "NOPE h f v;GET a",
+        "-ERR unknown command 'NOPE', with args beginning with: 'h' 'f' 'v' ; 1",
     );
 }
 
@@ -117,4 +119,26 @@ fn an_exec_that_is_called_off_selects_nothing() {
     other.check("SET gone 1;DEL gone", "+OK; :1");
     line.check("MULTI;SELECT 1;EXEC;GET here", "+OK; +QUEUED; *-1; 0");
     line.check("MULTI;SELECT 1;EXEC;GET here", "+OK; +QUEUED; [+OK]; $-1");
+}
+
+#[test]
+fn large_transactions_that_come_together_do_not_wait_for_one_another() {
+    let served = Served::new("--durability off --memory 2GiB");
+    let (value, barrier) = ("v".repeat(1 << 20), Barrier::new(8));
+    thread::scope(|scope| {
+        for _ in 0..8 {
+            let (mut line, value, barrier) = (served.line(), &value, &barrier);
+            scope.spawn(move || {
+                line.check("MULTI", "+OK");
+                for count in 0..80 {
+                    // By now they have most of their tenant's room, and need twice that.
+                    if count == 30 {
+                        barrier.wait();
+                    }
+                    assert_eq!(line.ask_words(&["SET", "a", value]), "+QUEUED");
+                }
+                assert!(line.ask("EXEC").ends_with("+OK]"));
+            });
+        }
+    });
 }

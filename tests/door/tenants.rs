@@ -126,3 +126,40 @@ fn a_stranger_is_asked_to_sign_in_first_and_a_bad_name_signs_nobody_in() {
     line.check("NOSUCH;GET;GET key", &vec![format!("-{refusal}"); 3].join("; "));
     line.check("EXEC", &format!("-EXECABORT Transaction discarded because of: {refusal}"));
 }
+
+#[test]
+fn cold_records_are_counted_and_deleted_without_being_read() {
+    let served = Served::new("--memory 64MiB");
+    let (mut line, value) = (served.line(), "v".repeat(1 << 20));
+    let keys: Vec<_> = (0..200).map(|key| format!("k{key}")).collect();
+    keys.iter()
+        .for_each(|key| assert_eq!(line.ask_words(&["SET", key, &value, "EX", "9000"]), "+OK"));
+    line.check(
+        &format!("DBSIZE;EXISTS {0};DEL {0};EXISTS k0", keys.join(" ")),
+        ":200; :200; :200; :0",
+    );
+}
+
+#[test]
+fn a_tenant_that_holds_up_its_own_writers_keeps_no_others_expired_records() {
+    let served = Served::new("--durability off");
+    let (mut greedy, mut other, value) = (served.line(), served.tenant("shop"), "v".repeat(100));
+    fill(&mut greedy, 20_000, &value);
+    fill(&mut other, 20_000, &value);
+    greedy.check("SET brief 1 PX 1", "+OK");
+    greedy.ask(&format!("MULTI{}", ";KEYS none".repeat(100_000)));
+    greedy.send("EXEC");
+    let mut second = served.line();
+    other.check("SET brief 1 PX 1", "+OK");
+    until(|| second.ask("DBSIZE") != ":0" && other.ask("DBSIZE") == ":20000");
+}
+
+#[test]
+fn signing_in_as_another_tenant_ends_the_watches() {
+    let served = Served::new("");
+    let (mut line, shop) = (served.line(), served.shell.ok("tenant create shop"));
+    let token = shop.parse::<tenon_client::Url>().unwrap().token.0;
+    line.check(&format!("WATCH a;AUTH shop {token}"), "+OK; +OK");
+    served.line().check("SET a 1", "+OK");
+    line.check("MULTI;EXEC", "+OK; []");
+}

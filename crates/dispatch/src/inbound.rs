@@ -150,7 +150,8 @@ impl<S: Service> Inbound<S> {
 
     fn set_reserved(&mut self, bytes: usize) {
         let before = mem::replace(&mut self.reserved_bytes, bytes);
-        if bytes < before && mem::take(&mut self.is_overdrawing) {
+        // What a request needs may fall a little before its end.
+        if bytes <= before / 2 && mem::take(&mut self.is_overdrawing) {
             self.account.end_overdraft();
         }
         if bytes != before {
