@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
-use std::task::Waker;
+use std::task::{Poll, Waker};
 
-use tenon_store::engine::{self, Abort, Change, NEVER, Session, Step, Turn, Txn};
+use tenon_store::engine::{self, Abort, Change, Clearing, NEVER, Session, Step, Turn, Txn};
 use tenon_store::{Clock, Error, ManualClock, Options, Store, Table, Tenant, TenantId};
 
 use crate::disk::{JOURNAL_BYTES, SimulatedDisk, SimulatedTier, SyncOf};
@@ -217,6 +217,7 @@ impl World<'_> {
                         if is_full { state.reserved_blocks() } else { usize::MAX };
                 }
                 _ if self.one_in(4) => self.use_a_tenant(store),
+                _ if self.one_in(6) => self.clear(store),
                 _ if self.one_in(20) => return drop(store.close()),
                 _ => {}
             }
@@ -307,6 +308,24 @@ impl World<'_> {
             }
         }
         panic!("a transaction makes no progress");
+    }
+
+    /// The store's threads go on between the steps, and the power may fail in any of them.
+    fn clear(&mut self, store: &Store) {
+        let (mut clearing, mut epoch) = (Clearing::new(store, Table::DEFAULT..=Table::DEFAULT), 0);
+        loop {
+            let turn = self.sessions[0].turn();
+            let Poll::Ready(Ok(has_more)) = clearing.step(&turn, Waker::noop()) else { return };
+            epoch = epoch.max(turn.take_seen_epoch());
+            drop(turn);
+            if !has_more {
+                break;
+            }
+            _ = store.step([Step::Flush, Step::Keep][self.random.usize(..2)]);
+        }
+        self.model.clear();
+        let writes = (0..KEYS).map(|key| (key, None)).collect();
+        self.pending.push(Unacknowledged { epoch, writes, lapse_ms: 0 });
     }
 
     /// A tenant that has been removed never returns, and its id is not given again.
