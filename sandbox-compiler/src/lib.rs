@@ -56,6 +56,9 @@ use crate::source::Source;
 /// The longest source that an extension may have.
 pub const SOURCE_LIMIT_BYTES: usize = 1 << 20;
 
+/// The longest name of a function that a client can call.
+pub const FUNCTION_NAME_BYTES: usize = 64;
+
 /// Builds extensions with the `rustc` on `PATH`. Any number of threads may share one.
 #[derive(Debug)]
 pub struct Compiler {

@@ -3,7 +3,7 @@
 use tenon_protocol::{Error, ErrorKind};
 
 /// The longest name of a tenant or an extension.
-const NAME_BYTES: usize = 64;
+pub(crate) const NAME_BYTES: usize = 64;
 
 /// The caller's view of a store's error.
 #[cold]

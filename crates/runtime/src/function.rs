@@ -7,10 +7,12 @@ use std::time::Instant;
 
 use hashbrown::HashMap;
 use tenon_protocol::{Error, ErrorKind};
+use tenon_sandbox_compiler::FUNCTION_NAME_BYTES;
 use tenon_sdk::abi;
 use tenon_store::engine::{Burst, Turn};
 use tenon_store::{Table, Tenant};
 
+use crate::error::NAME_BYTES;
 use crate::extensions::{Extension, Inner};
 use crate::library::Library;
 use crate::log::{Lines, Log};
@@ -33,6 +35,9 @@ pub struct Function {
 }
 
 impl Function {
+    /// The longest that a [`full_name`](Self::full_name) can be.
+    pub const FULL_NAME_BYTES: usize = NAME_BYTES + ".".len() + FUNCTION_NAME_BYTES;
+
     /// Those of the extension `name`, which has this library, in the order of its source.
     pub(crate) fn all_of(
         name: &str,

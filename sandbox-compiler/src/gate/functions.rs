@@ -12,8 +12,8 @@ use syn::{Type, TypeReference, Visibility};
 
 use super::types::impl_traits;
 use super::{Interface, attributes};
-use crate::Function;
 use crate::diagnostic::Diagnostic;
+use crate::{FUNCTION_NAME_BYTES, Function};
 
 const SERDE_ONLY: [&str; 6] = ["BTreeMap", "BTreeSet", "Box", "Duration", "VecDeque", "char"];
 
@@ -112,6 +112,13 @@ fn callable(function: &ItemFn, parameters: &[&PatType]) -> Result<Callable, Diag
 }
 
 fn check_callable(function: &ItemFn, parameters: &[&PatType]) -> Result<(), Diagnostic> {
+    let name = &function.sig.ident;
+    if name.unraw().to_string().len() > FUNCTION_NAME_BYTES {
+        let title = format!("a client cannot call a name of over {FUNCTION_NAME_BYTES} bytes");
+        return Err(
+            Diagnostic::at(place(name), title).help("shorten it, or drop `pub` from a helper")
+        );
+    }
     let generics = &function.sig.generics.params;
     let named = generics.iter().find(|it| !matches!(it, GenericParam::Lifetime(_)));
     let unnamed = parameters.iter().find_map(|it| impl_traits(&it.ty).first().map(place));
