@@ -18,6 +18,9 @@ pub struct Options {
     /// How many bytes those requests may have. 256 MiB by default. A request or a pipeline that
     /// is over either bound by itself is sent alone.
     pub in_flight_bytes: u32,
+    /// Whether a request that is refused for the tenant's rate is sent again, after a pause, until
+    /// its timeout. Those of a pipeline never are, since later ones may have run. Off by default.
+    pub waits_for_rate: bool,
     /// How often a transaction runs before its conflict is returned. 100 by default.
     pub transaction_attempts: u32,
     /// For `tenons://`: a PEM file with the certificates to trust, in place of the platform's
@@ -33,6 +36,7 @@ impl Default for Options {
             connect_timeout: Duration::from_secs(5),
             in_flight_requests: 1 << 16,
             in_flight_bytes: 256 << 20,
+            waits_for_rate: false,
             transaction_attempts: 100,
             tls_ca: None,
         }

@@ -89,6 +89,9 @@ impl ErrorKind {
     }
 }
 
+/// How a refusal for a tenant's rate ends, which tells it from those for other limits.
+const OVER_RATE: &str = "requests a second; slow down, or raise it";
+
 /// A failed request: a kind to match on, and a message for people.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{}", .0.1)]
@@ -99,6 +102,20 @@ impl Error {
     #[cold]
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         Self(Box::new((kind, message.into())))
+    }
+
+    /// The refusal of a request that would take its tenant past `per_sec` requests a second.
+    #[cold]
+    pub fn over_rate(per_sec: u64) -> Self {
+        Self::new(
+            ErrorKind::Limit,
+            format!("the tenant is over its quota of {per_sec} {OVER_RATE}"),
+        )
+    }
+
+    /// Whether it is such a refusal. The request has not run, and will pass when it is sent later.
+    pub fn is_over_rate(&self) -> bool {
+        self.kind() == ErrorKind::Limit && self.message().ends_with(OVER_RATE)
     }
 
     /// What went wrong.

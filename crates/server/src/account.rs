@@ -9,7 +9,7 @@ use tenon_dispatch::Buffer;
 use tenon_protocol::control::TenantInfo;
 use tenon_protocol::limits::REQUEST_BYTES;
 use tenon_protocol::monitor::TenantUse;
-use tenon_protocol::{Error, ErrorKind, Quota, Quotas};
+use tenon_protocol::{Error, Quota, Quotas};
 use tenon_runtime::{Extensions, Kills, Limits, Rate};
 use tenon_store::Tenant;
 use tenon_store::engine::{Commons, Share};
@@ -228,10 +228,7 @@ impl Account {
             return Ok(());
         }
         self.throttled_requests.fetch_add(1, Relaxed);
-        let message = format!(
-            "the tenant is over its quota of {per_sec} requests a second; slow down, or raise it"
-        );
-        Err(Error::new(ErrorKind::Limit, message))
+        Err(Error::over_rate(per_sec))
     }
 
     /// Whether its suspended requests hold so much that new ones should wait. The other half of its

@@ -9,7 +9,8 @@ use tenon_protocol::{Error, ErrorKind, RequestId};
 
 use crate::roster::Entry;
 
-/// How many cancels are remembered for calls that have not begun to wait.
+/// How many cancels are remembered for calls that have not begun to wait. A client repeats
+/// a cancel until its call is answered, so one that is forgotten comes again.
 const MOST_EARLY: usize = 1024;
 
 #[derive(Default)]

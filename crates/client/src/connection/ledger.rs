@@ -17,6 +17,10 @@ use crate::{Error, ErrorKind, Result};
 /// A call that is overdue is cancelled, and then has this long for the reply that says what came of it.
 const CANCEL_TIME: Duration = Duration::from_millis(250);
 
+/// A server remembers only so many cancels for calls that are still queued, so each is repeated this
+/// often until its call is answered.
+pub(super) const CANCEL_INTERVAL: Duration = Duration::from_millis(100);
+
 /// What became of a request.
 pub(super) enum Outcome {
     /// The server's reply, or a timeout.
@@ -34,6 +38,8 @@ pub(super) struct Ledger {
     /// A request's id is its key. A slot stays until both the server and the caller are done with
     /// it, so a late reply never reaches another request.
     slots: Slab<Slot>,
+    /// When cancels were last repeated, and in which of the outbox's rounds.
+    repeated: Option<(Instant, u64)>,
 }
 
 struct Slot {
@@ -50,19 +56,28 @@ struct Debt {
     deadline: Instant,
     is_push: bool,
     is_sign_in: bool,
-    /// It is a call, so it may be waiting on the server, and no cancel has been sent.
-    needs_cancel: bool,
+    /// How many requests follow it in its pipeline.
+    followers: u32,
+    /// A call may be waiting on the server, so it is cancelled when it is given up.
+    is_call: bool,
+    is_cancelled: bool,
 }
 
 impl Debt {
-    /// Tells the server to stop waiting, if it may be. Returns whether that has been queued.
+    /// Tells the server to stop waiting, if it may be and has not been told. Returns whether that has
+    /// been queued.
     fn cancel(&mut self, key: usize, outbox: &mut Outbox) -> bool {
-        let needs_cancel = std::mem::take(&mut self.needs_cancel);
+        let needs_cancel = self.is_call && !self.is_cancelled;
         if needs_cancel {
-            let cancel = Command::Cancel { request: key as u32 };
-            outbox.add_command(RequestId(key as u32), self.session, cancel);
+            self.is_cancelled = true;
+            self.queue_cancel(key, outbox);
         }
         needs_cancel
+    }
+
+    fn queue_cancel(&self, key: usize, outbox: &mut Outbox) {
+        let cancel = Command::Cancel { request: key as u32 };
+        outbox.add_command(RequestId(key as u32), self.session, cancel);
     }
 }
 
@@ -89,6 +104,12 @@ pub(super) struct Sweep {
     pub has_queued_cancels: bool,
 }
 
+impl Sweep {
+    fn look_again_by(&mut self, time: Instant) {
+        self.next_deadline = Some(self.next_deadline.unwrap_or(time).min(time));
+    }
+}
+
 impl Ledger {
     /// How many requests are queued, in flight, or answered and not yet collected.
     pub fn len(&self) -> usize {
@@ -110,12 +131,21 @@ impl Ledger {
         let is_push = matches!(message.body, Body::Control(Command::Push { .. }));
         let round = self.outbox.round;
         let mut left = message.requests;
-        self.outbox.add(message, session, |needs_cancel| {
+        self.outbox.add(message, session, |is_call| {
             // The last request of a pipeline is the last to run, so it carries the permits.
             left -= 1;
             let permits = if left == 0 { permits } else { 0 };
-            let debt =
-                Some(Debt { session, round, permits, deadline, is_push, is_sign_in, needs_cancel });
+            let debt = Some(Debt {
+                session,
+                round,
+                permits,
+                deadline,
+                is_push,
+                is_sign_in,
+                followers: left as u32,
+                is_call,
+                is_cancelled: false,
+            });
             let id =
                 RequestId(self.slots.insert(Slot { debt, caller: Caller::Waiting(None) }) as u32);
             each_id(id);
@@ -178,21 +208,24 @@ impl Ledger {
             let outcome = if sent { Outcome::Lost(lost.clone()) } else { Outcome::NotSent };
             self.settle(key, outcome, released);
         }
-        self.outbox = Outbox::default();
+        (self.outbox, self.repeated) = (Outbox::default(), None);
     }
 
     /// Times out the requests that are due. One that is still queued will leave all the same, so
     /// its outcome is unknown too.
     pub fn sweep(&mut self, now: Instant, released: &mut Released) -> Sweep {
-        let mut sweep = Sweep::default();
+        let mut sweep = Sweep { has_queued_cancels: self.repeat_cancels(now), ..Sweep::default() };
         for (key, slot) in &mut self.slots {
             let Some(debt) = &mut slot.debt else { continue };
             if debt.deadline <= now && debt.cancel(key, &mut self.outbox) {
                 (debt.deadline, sweep.has_queued_cancels) = (now + CANCEL_TIME, true);
             }
-            let Debt { deadline, is_push, .. } = *debt;
+            let Debt { deadline, is_push, is_cancelled, .. } = *debt;
+            if is_cancelled {
+                sweep.look_again_by(now + CANCEL_INTERVAL);
+            }
             if deadline > now {
-                sweep.next_deadline = Some(sweep.next_deadline.unwrap_or(deadline).min(deadline));
+                sweep.look_again_by(deadline);
                 sweep.building |= is_push;
                 continue;
             }
@@ -205,6 +238,22 @@ impl Ledger {
             self.slots = Slab::new();
         }
         sweep
+    }
+
+    /// Cancels the unanswered calls again, if that is due and the last cancels have left. Returns
+    /// whether any has been queued.
+    fn repeat_cancels(&mut self, now: Instant) -> bool {
+        let round = self.outbox.round;
+        if self.repeated.is_some_and(|(at, then)| now < at + CANCEL_INTERVAL || then == round) {
+            return false;
+        }
+        let debts = self.slots.iter().filter_map(|(key, slot)| Some((key, slot.debt?)));
+        let mut cancelled: Vec<_> = debts.filter(|(_, debt)| debt.is_cancelled).collect();
+        // The server remembers the last, so those are for the calls that a pipeline runs next.
+        cancelled.sort_by_key(|(_, debt)| debt.followers);
+        cancelled.iter().for_each(|(key, debt)| debt.queue_cancel(*key, &mut self.outbox));
+        self.repeated = (!cancelled.is_empty()).then_some((now, round));
+        self.repeated.is_some()
     }
 
     #[inline]

@@ -25,13 +25,16 @@ use tokio::time::timeout_at;
 
 use self::driver::Driver;
 use self::endpoint::Endpoint;
-use self::ledger::{Ledger, Outcome};
+use self::ledger::{CANCEL_INTERVAL, Ledger, Outcome};
 use self::socket::Socket;
 use crate::message::Message;
-use crate::{Error, ErrorKind, Options, Result, Url};
+use crate::{Error, ErrorKind, Options, Result, Url, backoff};
 
 /// How often a repeatable message is sent again after losing its reply.
 const RESENDS: u32 = 3;
+
+/// The longest pause before a request that was refused for the tenant's rate is sent again.
+const LONGEST_RATE_PAUSE: Duration = Duration::from_millis(250);
 
 /// What the callers and the driver share.
 struct Shared {
@@ -140,7 +143,7 @@ impl Channel {
     /// Sends one request and returns its encoded result.
     pub async fn exchange(&self, message: &Message<'_>, timeout: Duration) -> Result<Bytes> {
         let deadline = after(Instant::now(), timeout);
-        let (mut resends, mut lost) = (0, None);
+        let (mut resends, mut refusals, mut lost) = (0, 0, None);
         // What keeps a keyed call from running again says nothing of its first run.
         let doubt = |lost: &Option<Error>, error: Error| match (lost, error.kind()) {
             (None, _) | (_, ErrorKind::Function | ErrorKind::Panic | ErrorKind::Invalid) => error,
@@ -156,6 +159,15 @@ impl Channel {
             match (Ticket { shared: &self.shared, id }).await {
                 Outcome::Lost(cause) if message.is_keyed() && Instant::now() < deadline => {
                     lost = Some(cause)
+                }
+                Outcome::Final(Err(refusal))
+                    if self.options().waits_for_rate
+                        && refusal.is_over_rate()
+                        && Instant::now() + LONGEST_RATE_PAUSE < deadline =>
+                {
+                    refusals += 1;
+                    Box::pin(backoff::pause(refusals, LONGEST_RATE_PAUSE)).await;
+                    continue;
                 }
                 outcome => {
                     if let Some(result) = conclude(outcome, message, resends) {
@@ -288,6 +300,17 @@ impl Drop for Channel {
 }
 
 impl Shared {
+    /// Gives up a request. A call is cancelled, and the driver repeats that until it is answered.
+    fn abandon(&self, id: RequestId) {
+        let mut state = self.state.lock();
+        if state.ledger.abandon(id) {
+            state.alarm = state.alarm.min(Instant::now() + CANCEL_INTERVAL);
+            drop(state);
+            self.queued.notify_one();
+            self.alarm_moved.notify_one();
+        }
+    }
+
     async fn wait_for_room(&self, permits: u32, deadline: Instant) -> Result<SemaphorePermit<'_>> {
         let room = timeout_at(deadline.into(), self.room.acquire_many(permits)).await;
         room.ok()
@@ -330,8 +353,8 @@ impl Future for Ticket<'_> {
 impl Drop for Ticket<'_> {
     #[inline]
     fn drop(&mut self) {
-        if self.id.is_some_and(|id| self.shared.state.lock().ledger.abandon(id)) {
-            self.shared.queued.notify_one();
+        if let Some(id) = self.id {
+            self.shared.abandon(id);
         }
     }
 }
