@@ -39,6 +39,9 @@ pub enum Command {
     },
     /// List the extensions, and what their functions' calls have come to
     List {
+        /// As the operator: the tenant that has them
+        #[arg(long, value_name = "NAME")]
+        tenant: Option<String>,
         #[command(flatten)]
         format: Format,
     },
@@ -157,8 +160,11 @@ impl Command {
                     extension.push(&client, &format)
                 }
             }
-            Self::List { format } => {
-                let extensions = target.tenant()?.list_extensions()?;
+            Self::List { tenant, format } => {
+                let extensions = match tenant {
+                    Some(tenant) => target.operator()?.list_extensions_of(&tenant)?,
+                    None => target.tenant()?.list_extensions()?,
+                };
                 let titles = ["EXTENSION", "VERSION", "FUNCTION", "CALLS", "ERRORS", "CPU", "DOC"];
                 format.table(&extensions, titles, extensions.iter().flat_map(usage_rows))
             }

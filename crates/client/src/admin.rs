@@ -45,7 +45,11 @@ commands! {
 
     /// Lists the tenant's extensions, by name.
     fn list_extensions() -> Vec<ExtensionInfo>
-        = |client| client.command(Command::ListExtensions).await;
+        = |client| client.command(Command::ListExtensions { tenant: None }).await;
+
+    /// The same for any tenant. For the operator.
+    fn list_extensions_of(tenant: &str) -> Vec<ExtensionInfo>
+        = |client| client.command(Command::ListExtensions { tenant: Some(tenant.into()) }).await;
 
     /// Returns the newest lines of an extension's log, oldest first.
     fn extension_logs(name: &str) -> Vec<LogLine>

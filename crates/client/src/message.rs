@@ -69,7 +69,7 @@ impl<'a> Message<'a> {
                 let limit = ANONYMOUS_REQUEST_BYTES - FIXED_BYTES;
                 (within("a name and token", name.len() + token.0.len(), limit)?, true)
             }
-            Command::ListTenants | Command::ListExtensions | Command::ShowServer => (0, true),
+            Command::ListTenants | Command::ShowServer => (0, true),
             Command::ShowTenant { name } | Command::ExtensionLogs { name, .. } => {
                 (name.len(), true)
             }
@@ -79,9 +79,9 @@ impl<'a> Message<'a> {
             | Command::DeleteTenant { name }
             | Command::RollBackExtension { name, .. }
             | Command::RemoveExtension { name } => (name.len(), false),
-            Command::ListCalls { tenant } | Command::SlowCalls { tenant } => {
-                (names_bytes(tenant), true)
-            }
+            Command::ListExtensions { tenant }
+            | Command::ListCalls { tenant }
+            | Command::SlowCalls { tenant } => (names_bytes(tenant), true),
             Command::TakeSample { functions_of } => (names_bytes(functions_of), true),
             Command::ListSources { after } => (after.len(), true),
             Command::ReadSource { tenant, digest } => (tenant.len() + digest.len(), true),

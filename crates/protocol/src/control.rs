@@ -52,8 +52,8 @@ pub enum Command {
     /// Builds `source` and makes it the extension `name`. Diagnostics and panics cite
     /// `file_name`. Answers [`Pushed`].
     Push { name: String, file_name: String, source: String },
-    /// Answers `Vec<ExtensionInfo>`, by name.
-    ListExtensions,
+    /// Answers `Vec<ExtensionInfo>`, by name. The operator names the tenant.
+    ListExtensions { tenant: Option<String> },
     /// Answers the lines that an extension's log has from the one numbered `from` on, as
     /// `Vec<LogLine>`, oldest first.
     ExtensionLogs { name: String, from: u64 },

@@ -39,6 +39,21 @@ pub type Quotas = BTreeMap<Quota, u64>;
 pub type QuotaChanges = BTreeMap<Quota, Option<u64>>;
 
 impl Quota {
+    /// Its name in logs, as in JSON.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::StoredBytes => "stored_bytes",
+            Self::CpuWeight => "cpu_weight",
+            Self::RequestsPerSec => "requests_per_sec",
+            Self::Connections => "connections",
+            Self::Calls => "calls",
+            Self::MemoryBytes => "memory_bytes",
+            Self::Extensions => "extensions",
+            Self::LogBytesPerSec => "log_bytes_per_sec",
+            Self::CallTimeMs => "call_time_ms",
+        }
+    }
+
     /// Fails unless the quota can have this value.
     pub fn check(self, value: u64) -> Result<(), Error> {
         const MOST: u64 = 1 << 60;

@@ -123,6 +123,17 @@ impl Extensions {
     /// Calls under way finish on the version before, which is then unloaded. If the source is
     /// refused, that version stays.
     pub fn push(&self, name: &str, file_name: &str, source: &str) -> Result<Pushed, Error> {
+        self.push_if(name, file_name, source, || Ok(()))
+    }
+
+    /// The same, unless `check` fails. It runs after the build, as a part of the change.
+    pub fn push_if(
+        &self,
+        name: &str,
+        file_name: &str,
+        source: &str,
+        check: impl FnOnce() -> Result<(), Error>,
+    ) -> Result<Pushed, Error> {
         let Inner { runtime, shelf, tenant, .. } = &*self.0;
         check_name("an extension", name)?;
         self.0.installed.lock().check_room_for(name)?;
@@ -132,6 +143,7 @@ impl Extensions {
         let (library, code) = saved.map_or_else(|| runtime.build(digest, file_name, source), Ok)?;
 
         let mut installed = self.0.installed.lock();
+        check()?;
         installed.check_room_for(name)?;
         let old = installed.extensions.get(name);
         let latest = old.and_then(|old| old.history.entries().map(|it| it.version).max());

@@ -88,7 +88,7 @@ impl Named {
         };
         let is_loaded = made.is_ok();
         extension.library = made.map_err(|cause| {
-            tracing::warn!(tenant = inner.shelf.tenant.0, extension = name, ?cause, "cannot load");
+            tracing::warn!(tenant = inner.shelf.tenant.0, extension = name, %cause, "cannot load");
             explain(name, &cause)
         });
         if is_loaded && entry.abi_version != abi::VERSION {

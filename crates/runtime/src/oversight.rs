@@ -24,6 +24,12 @@ impl Extensions {
         }
     }
 
+    /// Waits for a change that is being saved. A push that is still being built runs its
+    /// [check](Self::push_if) afterwards.
+    pub fn await_change(&self) {
+        drop(self.0.installed.lock());
+    }
+
     /// Fails unless there is an extension with this name.
     pub fn check_exists(&self, name: &str) -> Result<(), Error> {
         let exists = self.0.installed.lock().extensions.contains_key(name);

@@ -7,6 +7,7 @@ use tenon_protocol::control::Party;
 use tenon_protocol::monitor::{CallInfo, CallList, CallState};
 use tenon_protocol::{Error, ErrorKind};
 
+use crate::deeds::log_deed;
 use crate::grant::Grant;
 
 const MOST_LISTED: usize = 1000;
@@ -42,6 +43,6 @@ pub fn kill(tenants: &[Arc<Grant>], id: u64, party: Party) -> Result<CallInfo, E
             format!("there is no call {id}, or it has ended; `tenon calls list` shows the others");
         return Err(Error::new(ErrorKind::NotFound, message));
     };
-    tracing::info!(tenant, function = &*entry.function, id, by = %party, "killed a call");
+    log_deed!(party, tenant, function = &*entry.function, id, "killed a call");
     Ok(entry.info(tenant))
 }

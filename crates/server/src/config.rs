@@ -113,6 +113,27 @@ impl Config {
         Ok(options.folder(folder).durability(durability))
     }
 
+    pub(crate) fn check_addresses_differ(&self) -> Result<(), StartError> {
+        // `[::]` takes IPv4's addresses too.
+        let covers = |one: SocketAddr, other: SocketAddr| {
+            one.ip() == other.ip()
+                || one.ip().is_unspecified() && (one.is_ipv6() || other.is_ipv4())
+        };
+        let named = [("listen", Some(self.listen)), ("resp", self.resp), ("metrics", self.metrics)];
+        let mut taken = Vec::<(&str, SocketAddr)>::new();
+        for (name, address) in named {
+            let Some(new) = address.filter(|address| address.port() != 0) else { continue };
+            let clashes = |old: SocketAddr| {
+                old.port() == new.port() && (covers(old, new) || covers(new, old))
+            };
+            if let Some((earlier, _)) = taken.iter().find(|(_, old)| clashes(*old)) {
+                return Err(StartError::SameAddress(name, earlier, new.port()));
+            }
+            taken.push((name, new));
+        }
+        Ok(())
+    }
+
     pub(crate) fn whole_memory_bytes(&self) -> u64 {
         self.memory_bytes.unwrap_or_else(|| tenon_store::machine_memory_bytes() / 4 * 3)
     }

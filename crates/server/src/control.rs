@@ -56,33 +56,20 @@ impl Control {
             Identity::Operator(_) => Party::Operator,
             Identity::Tenant(_) => Party::Tenant,
         };
-        let operator = || if party == Party::Operator { Ok(()) } else { Err(not_the_operator()) };
-        let tenants = || operator().map(|()| &self.tenants);
+        let tenants = &self.tenants;
         match command {
             Command::SignIn { .. } | Command::Cancel { .. } => {
                 unreachable!("the worker takes these itself")
             }
-            Command::CreateTenant { name, quotas } => {
-                answer.with(tenants()?.create(&name, quotas)?)
+            Command::ShowTenant { name } => {
+                answer.with(tenants.info(&*self.one_subject(identity, Some(name))?)?)
             }
-            Command::UpdateTenant { name, changes } => {
-                answer.with(tenants()?.update(&name, changes)?)
-            }
-            Command::ListTenants => answer.with(tenants()?.list()),
-            Command::ShowTenant { name } => match identity {
-                Identity::Tenant(own) if own.name == name => {
-                    answer.with(self.tenants.info_of(own)?)
-                }
-                _ => answer.with(tenants()?.info(&name)?),
-            },
-            Command::RotateToken { name, grace_ms } => {
-                answer.with(tenants()?.rotate(&name, Duration::from_millis(grace_ms))?)
-            }
-            Command::DeleteTenant { name } => answer.with(tenants()?.delete(&name)?),
             Command::Push { name, file_name, source } => {
                 answer.with(self.push(identity.grant()?, &name, &file_name, &source)?)
             }
-            Command::ListExtensions => answer.with(extensions()?.list()?),
+            Command::ListExtensions { tenant } => {
+                answer.with(self.one_subject(identity, tenant)?.extensions.list()?)
+            }
             Command::ExtensionLogs { name, from } => answer.with(extensions()?.logs(&name, from)?),
             Command::RollBackExtension { name, version } => {
                 answer.with(extensions()?.roll_back(&name, version)?)
@@ -90,28 +77,9 @@ impl Control {
             Command::RemoveExtension { name } => {
                 answer.with(self.remove_extension(identity.grant()?, &name)?)
             }
-            Command::ShowServer => answer.with(operator().map(|()| self.server_info())?),
-            Command::BeginBackup => {
-                answer.with(operator().and_then(|()| backups.begin(&self.store))?)
-            }
-            Command::ReadBackup { backup, object } => {
-                answer.with(operator().and_then(|()| backups.read(backup, &object))?)
-            }
-            Command::EndBackup { backup } => answer.with(operator().map(|()| backups.end(backup))?),
-            Command::SetTokenHash { name, hash } => {
-                answer.with(tenants()?.set_token_hash(&name, hash)?)
-            }
-            Command::SetSuspended { name, is_suspended } => {
-                answer.with(tenants()?.set_suspended(&name, is_suspended)?)
-            }
             Command::SetDisabled { tenant, name, is_disabled } => {
-                let message = "the operator has no extensions; name the tenant with --tenant";
-                let grant = self.subject(identity, tenant)?;
-                let grant = grant.ok_or_else(|| Error::new(ErrorKind::Invalid, message))?;
-                answer.with(self.tenants.set_disabled((&grant.name, &name), is_disabled, party)?)
-            }
-            Command::SetStanding { name, standing } => {
-                answer.with(tenants()?.set_standing(&name, standing)?)
+                let grant = self.one_subject(identity, tenant)?;
+                answer.with(tenants.set_disabled((&grant, &name), is_disabled, party)?)
             }
             Command::ListCalls { tenant } => {
                 answer.with(calls::list(&self.subjects(identity, tenant)?))
@@ -121,16 +89,41 @@ impl Control {
             }
             Command::SlowCalls { tenant } => answer.with(match self.subject(identity, tenant)? {
                 Some(grant) => grant.account.roster.slow_calls(),
-                None => self.tenants.resources.slow.list(None),
+                None => tenants.resources.slow.list(None),
             }),
-            Command::RotateOperatorToken => answer.with(tenants()?.rotate_operator()?),
-            Command::ReloadCertificates => answer.with(operator().and_then(|()| self.reload())?),
-            Command::TakeSample { functions_of } => {
-                answer.with(operator().map(|()| self.sample(&functions_of))?)
+
+            // Every command below is the operator's alone.
+            _ if party != Party::Operator => return Err(not_the_operator()),
+
+            Command::CreateTenant { name, quotas } => answer.with(tenants.create(&name, quotas)?),
+            Command::UpdateTenant { name, changes } => answer.with(tenants.update(&name, changes)?),
+            Command::ListTenants => answer.with(tenants.list()),
+            Command::RotateToken { name, grace_ms } => {
+                answer.with(tenants.rotate(&name, Duration::from_millis(grace_ms))?)
             }
-            Command::ListSources { after } => answer.with(tenants()?.sources(&after)),
+            Command::DeleteTenant { name } => answer.with(tenants.delete(&name)?),
+            Command::ShowServer => answer.with(self.server_info()),
+            Command::BeginBackup => answer.with(backups.begin(&self.store)?),
+            Command::ReadBackup { backup, object } => answer.with(backups.read(backup, &object)?),
+            Command::EndBackup { backup } => {
+                backups.end(backup);
+                answer.with(())
+            }
+            Command::SetTokenHash { name, hash } => {
+                answer.with(tenants.set_token_hash(&name, hash)?)
+            }
+            Command::SetSuspended { name, is_suspended } => {
+                answer.with(tenants.set_suspended(&name, is_suspended)?)
+            }
+            Command::SetStanding { name, standing } => {
+                answer.with(tenants.set_standing(&name, standing)?)
+            }
+            Command::RotateOperatorToken => answer.with(tenants.rotate_operator()?),
+            Command::ReloadCertificates => answer.with(self.reload_certificates()?),
+            Command::TakeSample { functions_of } => answer.with(self.sample(&functions_of)),
+            Command::ListSources { after } => answer.with(tenants.sources(&after)),
             Command::ReadSource { tenant, digest } => {
-                answer.with(tenants()?.grant(&tenant)?.extensions.source(&digest)?)
+                answer.with(tenants.grant(&tenant)?.extensions.source(&digest)?)
             }
         }
         Ok(())
@@ -143,12 +136,14 @@ impl Control {
         file_name: &str,
         source: &str,
     ) -> Result<Pushed, Error> {
-        self.monitor.count_build(|| grant.extensions.push(name, file_name, source))
+        // The tenant may be suspended, or its token replaced, during the build.
+        let push = || grant.extensions.push_if(name, file_name, source, || grant.check());
+        self.monitor.count_build(push)
     }
 
     pub fn remove_extension(&self, grant: &Grant, name: &str) -> Result<(), Error> {
         grant.extensions.remove(name)?;
-        self.tenants.forget_disabled(&grant.name, name)
+        self.tenants.forget_disabled(grant, name)
     }
 
     /// Does what is due by the clock. It is called a few times a second.
@@ -170,12 +165,18 @@ impl Control {
         }
     }
 
+    /// The same, where the operator must name one.
+    fn one_subject(&self, asker: &Identity, named: Option<String>) -> Result<Arc<Grant>, Error> {
+        let message = "the operator has no extensions; name the tenant with --tenant";
+        self.subject(asker, named)?.ok_or_else(|| Error::new(ErrorKind::Invalid, message))
+    }
+
     /// The same, or all if the operator names none.
     fn subjects(&self, asker: &Identity, named: Option<String>) -> Result<Vec<Arc<Grant>>, Error> {
         Ok(self.subject(asker, named)?.map_or_else(|| self.tenants.grants(), |one| vec![one]))
     }
 
-    fn reload(&self) -> Result<(), Error> {
+    pub fn reload_certificates(&self) -> Result<(), Error> {
         let refuse = |message| Error::new(ErrorKind::Invalid, message);
         let none =
             "the server has no certificate to reload; start it with --tls-cert and --tls-key";

@@ -17,6 +17,15 @@ pub const STORE_FOLDER: &str = "store";
 /// Making a file of this name in the data folder has the server replace the operator's token.
 pub const TOKEN_WISH_FILE: &str = "replace-admin-token";
 
+/// Whether a server is running on the data folder at `path`.
+pub fn is_served(path: &Path) -> io::Result<bool> {
+    match File::open(path)?.try_lock_shared() {
+        Ok(()) => Ok(false),
+        Err(TryLockError::WouldBlock) => Ok(true),
+        Err(TryLockError::Error(cause)) => Err(cause),
+    }
+}
+
 pub struct DataFolder {
     pub path: PathBuf,
     /// The folder itself, locked.
@@ -32,7 +41,12 @@ impl DataFolder {
         DirBuilder::new().recursive(true).mode(0o700).create(&path).map_err(failed)?;
         let lock = File::open(&path).map_err(failed)?;
         match lock.try_lock() {
-            Ok(()) => Ok(Self { path, handle: lock, endpoint: Default::default() }),
+            Ok(()) => {
+                let folder = Self { path, handle: lock, endpoint: Default::default() };
+                // It was meant for an earlier server, and nobody waits for the answer.
+                folder.take_wish_for_token();
+                Ok(folder)
+            }
             Err(TryLockError::WouldBlock) => Err(StartError::FolderInUse(given.to_owned())),
             Err(TryLockError::Error(cause)) => Err(failed(cause)),
         }

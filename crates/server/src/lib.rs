@@ -19,6 +19,7 @@ mod config;
 mod control;
 mod control_threads;
 mod data_folder;
+mod deeds;
 mod door;
 mod grant;
 mod meter;
@@ -40,7 +41,7 @@ mod tls;
 mod transact;
 
 pub use config::{Config, Durability};
-pub use data_folder::{STORE_FOLDER, TOKEN_WISH_FILE};
+pub use data_folder::{STORE_FOLDER, TOKEN_WISH_FILE, is_served};
 pub use saved::{SavedTenant, saved_tenants};
 pub use server::{Bound, Server, StartError};
 pub use tenon_runtime::SavedExtension;

@@ -8,12 +8,13 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 use tenon_dispatch::Next;
+use tenon_protocol::control::Standing;
 use tenon_protocol::monitor::{CallInfo, CallState, SlowCall};
 use tenon_protocol::{Error, RequestId};
 use tenon_runtime::{Function, Progress};
 
 use crate::cancels::Cancels;
-use crate::grant::Grant;
+use crate::grant::{Grant, suspended};
 use crate::slow::SlowLog;
 
 /// Workers need the roster's lock, so a walk holds it for this many entries at a time.
@@ -23,37 +24,90 @@ const STRIDE: usize = 128;
 const CALLS_PER_TENANT: u64 = 1_000_000_000;
 
 pub struct Roster {
-    /// Under their ids, with the last number that was given out.
-    entries: Mutex<(BTreeMap<u64, Arc<Entry>>, u64)>,
-    first_id: u64,
+    state: Mutex<State>,
+    tenant_id: u32,
     slow: Arc<SlowLog>,
+}
+
+#[derive(Default)]
+struct State {
+    /// Under their ids.
+    entries: BTreeMap<u64, Arc<Entry>>,
+    /// The last that was given out, as the end of an id.
+    number: u64,
+    /// It shares the entries' lock, so that a call meets a change either on entering or in the walk.
+    standing: Standing,
 }
 
 impl Roster {
     pub fn new(tenant_id: u32, slow: Arc<SlowLog>) -> Self {
-        Self { entries: Mutex::default(), first_id: u64::from(tenant_id) * CALLS_PER_TENANT, slow }
+        Self { state: Mutex::default(), tenant_id, slow }
     }
 
     /// Its calls that the slow-call log has.
     pub fn slow_calls(&self) -> Vec<SlowCall> {
-        self.slow.list(Some(self.first_id))
+        self.slow.list(Some(self.tenant_id))
     }
 
     pub fn find(&self, id: u64) -> Option<Arc<Entry>> {
-        self.entries.lock().0.get(&id).cloned()
+        self.state.lock().entries.get(&id).cloned()
+    }
+
+    /// Ends the calls that `standing` forbids, also those that are still in their first slice.
+    pub fn enforce(&self, standing: &Standing) {
+        let copy = standing.clone();
+        let before = std::mem::replace(&mut self.state.lock().standing, copy);
+        if before == *standing {
+            return;
+        }
+        for entry in self.walk() {
+            refusal(standing, &entry.function).into_iter().for_each(|verdict| entry.end(verdict));
+        }
+    }
+
+    fn enter(&self, function: &str, received: Instant, cpu_time: Duration) -> Arc<Entry> {
+        let function: Box<str> = function.into();
+        let State { entries, number, standing } = &mut *self.state.lock();
+        let status = Mutex::new(Status {
+            state: CallState::Running,
+            is_on_worker: false,
+            has_finished: false,
+            cpu_time,
+            verdict: refusal(standing, &function),
+            waker: None,
+        });
+        let id = loop {
+            *number = (*number + 1) % CALLS_PER_TENANT;
+            let id = u64::from(self.tenant_id) * CALLS_PER_TENANT + *number;
+            if !entries.contains_key(&id) {
+                break id;
+            }
+        };
+        let entry = Arc::new(Entry { id, function, received, status, slice_ended: Condvar::new() });
+        entries.insert(id, entry.clone());
+        entry
     }
 
     /// Every call that is there throughout.
     pub fn walk(&self) -> impl Iterator<Item = Arc<Entry>> {
         let mut from = 0;
         let stride = move || {
-            let (entries, _) = &*self.entries.lock();
+            let entries = &self.state.lock().entries;
             let some: Vec<_> = entries.range(from..).take(STRIDE).map(|it| it.1.clone()).collect();
             from = some.last()?.id + 1;
             Some(some)
         };
         std::iter::from_fn(stride).flatten()
     }
+}
+
+/// What a call of `function` must end with, if `standing` forbids it.
+fn refusal(standing: &Standing, function: &str) -> Option<Error> {
+    if standing.is_suspended {
+        return Some(suspended());
+    }
+    let (extension, _) = function.split_once('.')?;
+    Some(standing.disabled.get(extension)?.refusal(extension))
 }
 
 /// One call, as other threads see it.
@@ -132,31 +186,12 @@ pub struct Arrival<'a> {
 }
 
 impl Listed {
-    /// About what it takes on the heap, with the function's name and its places in the maps.
-    pub const BYTES: usize = size_of::<Entry>() + 96;
+    /// About what it takes on the heap, with its places in the maps and the longest name.
+    pub const BYTES: usize = size_of::<Entry>() + 80 + Function::FULL_NAME_BYTES;
 
     pub fn new(grant: &Arc<Grant>, function: &Function, arrival: Arrival, waker: &Waker) -> Self {
         let Arrival { request, cancels, received, cpu_time, next } = arrival;
-        let status = Mutex::new(Status {
-            state: CallState::Running,
-            is_on_worker: false,
-            has_finished: false,
-            cpu_time,
-            verdict: None,
-            waker: None,
-        });
-        let (roster, function) = (&grant.account.roster, function.full_name().into());
-        let mut locked = roster.entries.lock();
-        let (entries, number) = &mut *locked;
-        let id = loop {
-            *number = (*number + 1) % CALLS_PER_TENANT;
-            if !entries.contains_key(&(roster.first_id + *number)) {
-                break roster.first_id + *number;
-            }
-        };
-        let entry = Arc::new(Entry { id, function, received, status, slice_ended: Condvar::new() });
-        entries.insert(id, entry.clone());
-        drop(locked);
+        let entry = grant.account.roster.enter(function.full_name(), received, cpu_time);
         let (grant, cancels) = (grant.clone(), cancels.clone());
         let mut listed =
             Self { entry, grant, request, cancels, has_waited: false, outcome: "dropped" };
@@ -210,12 +245,31 @@ impl Listed {
 impl Drop for Listed {
     fn drop(&mut self) {
         let roster = &self.grant.account.roster;
-        roster.entries.lock().0.remove(&self.entry.id);
+        roster.state.lock().entries.remove(&self.entry.id);
         if self.has_waited {
             self.cancels.leave(self.request, &self.entry);
         }
         if self.entry.status.lock().cpu_time >= roster.slow.threshold {
-            roster.slow.add(roster.first_id, self.entry.info(&self.grant.name), self.outcome);
+            roster.slow.add(roster.tenant_id, self.entry.info(&self.grant.name), self.outcome);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tenon_protocol::control::Party;
+
+    use super::*;
+
+    #[test]
+    fn a_call_that_is_listed_after_its_extension_was_disabled_is_ended() {
+        let roster = Roster::new(1, Arc::new(SlowLog::new(Duration::MAX)));
+        let disabled = [("bank".to_owned(), Party::Operator)].into();
+        roster.enforce(&Standing { is_suspended: false, disabled });
+        let verdict = |function| {
+            roster.enter(function, Instant::now(), Duration::ZERO).status.lock().verdict.clone()
+        };
+        assert_eq!(verdict("bank.open"), Some(Party::Operator.refusal("bank")));
+        assert_eq!(verdict("banker.open"), None);
     }
 }

@@ -51,6 +51,9 @@ pub enum StartError {
     /// The same for the address of metrics and health checks.
     #[error("cannot serve metrics on {0}: {1}; choose another address with --metrics")]
     Metrics(SocketAddr, io::Error),
+    /// The first of these settings has an address that the second takes already.
+    #[error("{0} and {1} cannot both listen on port {2}; give each a port of its own")]
+    SameAddress(&'static str, &'static str, u16),
     /// The address can be reached from other machines, and there is no TLS.
     #[error(
         "without TLS, tokens and records would cross the network to {0} unencrypted; give --tls-cert and --tls-key, or --allow-plaintext on a network that you trust"
@@ -135,15 +138,12 @@ impl Running {
 /// privileges, so this is when to give them up.
 pub struct Bound {
     config: Config,
-    workers: NonZeroUsize,
-    options: Options,
-    settings: Settings,
+    plan: Plan,
     folder: DataFolder,
     listener: TcpListener,
     address: SocketAddr,
     resp: Option<(TcpListener, SocketAddr)>,
     metrics: Option<(TcpListener, SocketAddr)>,
-    certificates: Option<Arc<Certificates>>,
 }
 
 /// What follows from a config before anything is bound or written.
@@ -170,6 +170,7 @@ impl Bound {
         if workers.get() > MOST_WORKERS {
             return Err(StartError::TooManyWorkers);
         }
+        config.check_addresses_differ()?;
         let mut addresses = [config.listen].into_iter().chain(config.resp);
         if let Some(open) = addresses.find(|address| !address.ip().to_canonical().is_loopback())
             && config.tls.is_none()
@@ -186,7 +187,7 @@ impl Bound {
 
     /// The first half of [`Server::start`].
     pub fn new(config: Config) -> Result<Self, StartError> {
-        let Plan { workers, options, settings, certificates } = Self::plan(&config)?;
+        let plan = Self::plan(&config)?;
         let mut folder = DataFolder::open(&config.data)?;
         let (listener, address) =
             listen(config.listen).map_err(|cause| StartError::Listen(config.listen, cause))?;
@@ -198,34 +199,13 @@ impl Bound {
         let resp = listen_too(config.resp, StartError::Door)?;
         let metrics = listen_too(config.metrics, StartError::Metrics)?;
         folder.endpoint = (config.endpoint(address)?, config.tls.is_some());
-        Ok(Self {
-            config,
-            workers,
-            options,
-            settings,
-            folder,
-            listener,
-            address,
-            resp,
-            metrics,
-            certificates,
-        })
+        Ok(Self { config, plan, folder, listener, address, resp, metrics })
     }
 
     /// The second half.
     pub fn start(self) -> Result<Server, StartError> {
-        let Self {
-            config,
-            workers,
-            options,
-            settings,
-            folder,
-            listener,
-            address,
-            resp,
-            metrics,
-            certificates,
-        } = self;
+        let Self { config, plan, folder, listener, address, resp, metrics } = self;
+        let Plan { workers, options, settings, certificates } = plan;
         let mut monitor = Monitor::new(&config, workers);
         let store = Store::open(match &config.shared_tier {
             Some(url) => options
@@ -297,10 +277,9 @@ impl Server {
     }
 
     /// Reads the certificate and the key again, for the connections that come from now on. After an
-    /// error the old ones stay. Without TLS it does nothing.
-    pub fn reload_certificates(&self) -> Result<(), StartError> {
-        let certificates = self.running.as_ref().and_then(|it| it.control.certificates.as_ref());
-        certificates.map_or(Ok(()), |certificates| certificates.reload())
+    /// error the old ones stay. It fails on a server that has no TLS.
+    pub fn reload_certificates(&self) -> Result<(), tenon_protocol::Error> {
+        self.running.as_ref().expect("it runs until it is consumed").control.reload_certificates()
     }
 
     /// The operator's URL, as `admin.url` had it at the start.

@@ -21,8 +21,8 @@ pub struct SlowLog {
 
 #[derive(Default)]
 struct State {
-    /// Each with a number that stands for its tenant, oldest first.
-    calls: VecDeque<(u64, SlowCall)>,
+    /// Each with its tenant's id, oldest first.
+    calls: VecDeque<(u32, SlowCall)>,
     total: u64,
     /// The first few since the last report, and the total then.
     unreported: Vec<SlowCall>,
@@ -34,27 +34,28 @@ impl SlowLog {
         Self { threshold, state: Mutex::default() }
     }
 
-    pub fn add(&self, owner: u64, call: CallInfo, outcome: &str) {
+    pub fn add(&self, tenant_id: u32, call: CallInfo, outcome: &str) {
         let CallInfo { tenant, function, age_us, cpu_time_us, .. } = call;
         let (at_ms, outcome) = (SystemClock.now_ms(), outcome.to_owned());
         let call = SlowCall { at_ms, tenant, function, age_us, cpu_time_us, outcome };
         let State { calls, total, unreported, .. } = &mut *self.state.lock();
         if calls.len() == MOST_CALLS {
-            let mut own = calls.iter().enumerate().filter(|(_, it)| it.0 == owner).map(|it| it.0);
+            let mut own =
+                calls.iter().enumerate().filter(|(_, it)| it.0 == tenant_id).map(|it| it.0);
             let oldest = own.next().filter(|_| own.count() + 1 >= TENANT_CALLS);
             calls.remove(oldest.unwrap_or(0));
         }
         if unreported.len() < REPORTED {
             unreported.push(call.clone());
         }
-        calls.push_back((owner, call));
+        calls.push_back((tenant_id, call));
         *total += 1;
     }
 
-    /// Those of one owner, or of all, oldest first.
-    pub fn list(&self, owner: Option<u64>) -> Vec<SlowCall> {
+    /// Those of one tenant, or of all, oldest first.
+    pub fn list(&self, tenant_id: Option<u32>) -> Vec<SlowCall> {
         let calls = &self.state.lock().calls;
-        let wanted = calls.iter().filter(|it| owner.is_none_or(|owner| owner == it.0));
+        let wanted = calls.iter().filter(|it| tenant_id.is_none_or(|id| id == it.0));
         wanted.map(|(_, call)| call.clone()).collect()
     }
 

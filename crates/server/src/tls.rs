@@ -38,7 +38,7 @@ impl Certificates {
     pub fn reload(&self) -> Result<(), StartError> {
         let read = self.files.read()?;
         *self.present.write() = read;
-        tracing::info!(file = ?self.files.certificates, "reloaded the certificate");
+        tracing::info!(file = %self.files.certificates.display(), "reloaded the certificate");
         Ok(())
     }
 

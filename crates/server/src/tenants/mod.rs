@@ -4,8 +4,9 @@
 mod standing;
 mod tokens;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::task::Waker;
 
 use parking_lot::{Mutex, RwLock};
@@ -55,8 +56,8 @@ pub struct Tenants {
     /// Held for the whole of a change, which waits for the disk, so that `members` need not be.
     changing: Mutex<()>,
     operator: RwLock<(TokenHash, Arc<Office>)>,
-    /// The tenants that have an old token, and the Unix time until which that holds.
-    graces: Mutex<HashMap<String, u64>>,
+    /// No grace period ends before this Unix time, so until then no member need be looked at.
+    next_grace_end_ms: AtomicU64,
     pub resources: Resources,
     /// Each has a worker close the connections of tokens that no longer hold.
     pub reviewers: Mutex<Vec<Waker>>,
@@ -78,12 +79,12 @@ impl Tenants {
         if let Err(cause) = saved::sweep(&store, &records) {
             tracing::warn!(%cause, "what is left of deleted tenants stays until the next start");
         }
-        let (members, changing, operator, graces, reviewers) = Default::default();
+        let (members, changing, operator, next_grace_end_ms, reviewers) = Default::default();
         let mut tenants = Self {
             members,
             changing,
             operator,
-            graces,
+            next_grace_end_ms,
             resources,
             reviewers,
             store,
@@ -135,14 +136,8 @@ impl Tenants {
         Ok(url)
     }
 
-    pub fn info(&self, name: &str) -> Result<TenantInfo, Error> {
-        Ok(self.find(name)?.info())
-    }
-
-    /// The same for the holder of `grant`, and never for a later tenant of its name.
-    pub fn info_of(&self, grant: &Grant) -> Result<TenantInfo, Error> {
-        let info = self.info(&grant.name);
-        grant.check().and(info)
+    pub fn info(&self, grant: &Grant) -> Result<TenantInfo, Error> {
+        Ok(self.member_of(grant)?.info())
     }
 
     pub fn list(&self) -> Vec<TenantInfo> {
@@ -214,7 +209,9 @@ impl Tenants {
         }
         check_quotas(&member.record.quotas)?;
         self.commit(member.clone())?;
-        tracing::info!(tenant = name, ?changes, "changed quotas");
+        for (quota, value) in changes {
+            tracing::info!(tenant = name, quota = quota.name(), value, "changed a quota");
+        }
         Ok(member.info())
     }
 
@@ -228,7 +225,6 @@ impl Tenants {
         let member = self.find(name)?;
         TenantRecord::delete(&self.store, name)?;
         self.members.write().remove(name);
-        self.graces.lock().remove(name);
         member.grants().for_each(|grant| self.revoke(grant));
         let grant = member.grant;
         // In this order, so that a push that is under way cannot save an extension afterwards.
@@ -242,6 +238,13 @@ impl Tenants {
 
     fn find(&self, name: &str) -> Result<Member, Error> {
         self.members.read().get(name).cloned().ok_or_else(|| no_tenant(name))
+    }
+
+    /// The tenant of `grant`, and never a later one of its name.
+    fn member_of(&self, grant: &Grant) -> Result<Member, Error> {
+        let member = self.find(&grant.name)?;
+        let is_same = member.grant.tenant.id() == grant.tenant.id();
+        is_same.then_some(member).ok_or_else(|| no_tenant(&grant.name))
     }
 
     fn load(&self, name: &str, tenant: &Tenant) -> Result<Arc<Grant>, Error> {
@@ -260,17 +263,22 @@ impl Tenants {
     fn enrol(&self, member: Member) {
         let Grant { name, account, extensions, .. } = &*member.grant;
         let TenantRecord { quotas, standing, grace, .. } = &member.record;
+        member.grants().for_each(|grant| grant.set_suspended(standing.is_suspended));
+        // A push that was let through before that is over when a suspension is answered.
+        extensions.await_change();
         account.set_quotas(quotas, extensions);
         extensions.set_disabled(&standing.disabled);
-        member.grants().for_each(|grant| grant.set_suspended(standing.is_suspended));
-        self.graces.lock().extend(grace.map(|grace| (name.clone(), grace.until_ms)));
+        account.roster.enforce(standing);
+        let grace = *grace;
         self.members.write().insert(name.clone(), member);
+        grace.inspect(|grace| self.note_grace(grace));
     }
 
     fn revoke(&self, grant: &Grant) {
         grant.revoke();
         grant.tenant.end_watches();
         self.review_connections();
+        grant.extensions.await_change();
     }
 
     fn review_connections(&self) {

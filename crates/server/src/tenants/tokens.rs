@@ -1,6 +1,7 @@
 //! Signs in with a token, and replaces one. Only their hashes are kept.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use sha2::{Digest, Sha256};
@@ -30,9 +31,7 @@ impl Tenants {
 
     /// The present token holds for `grace` more. One before it stops now.
     pub fn rotate(&self, name: &str, grace: Duration) -> Result<Token, Error> {
-        let token = self.issue(name, |token_hash| self.replace_token(name, token_hash, grace))?;
-        tracing::info!(tenant = name, ?grace, "rotated a token");
-        Ok(token)
+        self.issue(name, |token_hash| self.replace_token(name, token_hash, grace))
     }
 
     pub fn rotate_operator(&self) -> Result<Token, Error> {
@@ -59,8 +58,7 @@ impl Tenants {
     /// asks for that.
     pub fn tend_tokens(&self) {
         let now_ms = SystemClock.now_ms();
-        let due: Vec<_> = self.graces.lock().extract_if(|_, until| *until <= now_ms).collect();
-        for (name, _) in due {
+        for name in self.graces_over(now_ms) {
             let _changing = self.changing.lock();
             let Ok(mut member) = self.find(&name) else { continue };
             if member.record.grace.take_if(|grace| grace.until_ms <= now_ms).is_some() {
@@ -75,6 +73,27 @@ impl Tenants {
         {
             tracing::error!(%cause, "cannot replace the operator's token");
         }
+    }
+
+    /// Has [`tend_tokens`](Self::tend_tokens) look at the members when `grace` ends.
+    pub(super) fn note_grace(&self, grace: &Grace) {
+        self.next_grace_end_ms.fetch_min(grace.until_ms, SeqCst);
+    }
+
+    /// The tenants that have an old token whose time is up.
+    fn graces_over(&self, now_ms: u64) -> Vec<String> {
+        let mut names = Vec::new();
+        if self.next_grace_end_ms.load(SeqCst) <= now_ms {
+            self.next_grace_end_ms.store(u64::MAX, SeqCst);
+            for (name, member) in self.members.read().iter() {
+                match &member.record.grace {
+                    Some(grace) if grace.until_ms <= now_ms => names.push(name.clone()),
+                    Some(grace) => self.note_grace(grace),
+                    None => {}
+                }
+            }
+        }
+        names
     }
 
     /// Makes a token, has `install` put its hash in force, and keeps the URL file right if `name` has one.
@@ -108,6 +127,7 @@ impl Tenants {
         let (grant, former) = (twin(&old), (grace_ms > 0).then(|| old.clone()));
         self.commit(Member { grant, former, record })?;
         older.iter().chain((grace_ms == 0).then_some(&old)).for_each(|it| self.revoke(it));
+        tracing::info!(tenant = name, grace_ms, "rotated a token");
         Ok(())
     }
 }
