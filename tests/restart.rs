@@ -210,12 +210,12 @@ fn durability_off_keeps_nothing_and_refuses_a_store_or_a_shared_tier() {
     assert_eq!(tenant_names(&shell), ["default"]);
     shell.stop("TERM");
 
-    for (flags, cause) in [
-        ("--durability off", "holds a store"),
-        ("--durability off --data other --shared-tier tier", "--shared-tier"),
-        ("--memory 20MiB --workers 1", "at least 36 MiB"),
+    for (status, flags, cause) in [
+        (1, "--durability off", "holds a store"),
+        (2, "--durability off --data other --shared-tier tier", "--shared-tier"),
+        (2, "--memory 20MiB --workers 1", "at least 36 MiB"),
     ] {
-        let refusal = shell.fails(1, &format!("serve --listen 127.0.0.1:0 {flags}"));
+        let refusal = shell.fails(status, &format!("serve --listen 127.0.0.1:0 {flags}"));
         assert!(refusal.contains(cause), "{refusal}");
     }
 }

@@ -95,9 +95,19 @@ fn a_mistake_in_a_config_file_names_its_line_and_the_remedy() {
         (b"[tls]\ncert = 'a'", "is a section"),
         (b"Workers = 2", "t.toml, line 1 too"),
         (b"disk-cache = '1g'", "needs shared-tier"),
+        (b"disk-cache = 16\nshared-tier = 'tier'", "with its unit"),
+        (b"memory = 8", "too low"),
+        (b"advertise = 'a/b'", "cannot stand in a URL"),
+        (b"shared-tier = 'ftp://a/b'", "unknown scheme"),
+        (b"shared-tier = 's3:/b/x'", "lacks ://"),
+        (b"listen = '0.0.0.0:7411'", "unencrypted"),
+        (b"resp = '0.0.0.0:6379'", "unencrypted"),
+        (b"resp = '127.0.0.1:7411'", "resp and listen cannot both"),
+        (b"metrics = '0.0.0.0:7411'", "metrics and listen cannot both"),
+        (b"durability = 'off'\nshared-tier = 'tier'", "nothing reaches"),
     ] {
         shell.write("t.toml", [b"workers = 1\n", line].concat());
-        let said = shell.fails(2, "serve --config t.toml --check");
+        let said = shell.fails(2, "serve --config ./t.toml --check");
         assert_has(&said, "t.toml, line 2: ");
         assert_has(&said, remedy);
     }
@@ -114,6 +124,33 @@ fn a_mistake_in_a_variable_names_it() {
     let said = String::from_utf8(succeed(&mut shell.command("serve --check")).stderr).unwrap();
     assert_has(&said, "TENON_MEMROY is not used; did you mean TENON_MEMORY?");
     assert_eq!(said.lines().count(), 1);
+    shell.env = vec![("TENON_WORKERS", "5000".into())];
+    assert_has(
+        &shell.fails(2, "serve --listen 127.0.0.1:0"),
+        "TENON_WORKERS: a server has at most",
+    );
+    shell.env = vec![("TENON_DATA", "~/x".into())];
+    assert_has(&shell.fails(2, "serve --check"), "TENON_DATA: only a shell expands");
+}
+
+#[test]
+fn every_variable_that_tenon_does_not_read_gets_a_warning() {
+    let shell = Shell::new();
+    let warning = |name| {
+        let said = succeed(shell.command("serve --check").env(name, "x")).stderr;
+        let said = String::from_utf8(said).unwrap();
+        said.split_once(&format!("{name} is not used; ")).map(|(_, remedy)| remedy.to_owned())
+    };
+    for (name, remedy) in [
+        ("TENON_DATA_DIR", "TENON_DATA?"),
+        ("TENON_MAX_MEMORY", "TENON_MEMORY?"),
+        ("TENON_CONFG", "TENON_CONFIG?"),
+        ("tenon_workers", "TENON_WORKERS?"),
+        ("TENON_ZZZ", "--help"),
+    ] {
+        assert_has(&warning(name).expect(name), remedy);
+    }
+    assert_eq!(["TENON_URL", "TENON_RESP_AUTH"].map(warning), [None, None]);
 }
 
 #[test]
@@ -132,14 +169,12 @@ fn the_rules_between_settings_hold_across_sources() {
 #[test]
 fn a_check_finds_what_would_stop_the_server_at_its_start() {
     let shell = Shell::new();
-    for (flags, cause) in [
-        ("--memory 512", "too low"),
-        ("--tls-cert none.pem --tls-key none.pem", "none.pem"),
-        ("--shared-tier ftp://a/b", "unknown scheme"),
-        ("--advertise a/b", "cannot stand in a URL"),
-    ] {
-        assert_has(&shell.fails(1, &format!("serve --check {flags}")), cause);
-    }
+    assert_has(
+        &shell.fails(2, "serve --check --memory 512"),
+        "--memory: the memory limit is too low",
+    );
+    let no_files = "serve --check --tls-cert none.pem --tls-key key.pem";
+    assert_has(&shell.fails(1, no_files), r#"--tls-cert: cannot use "none.pem""#);
 }
 
 #[test]
@@ -191,12 +226,12 @@ fn sighup_brings_in_a_new_certificate_and_a_bad_one_changes_nothing() {
     write_certificate(&shell);
     shell.fails(1, "put a b --tls-ca cert.pem");
     shell.signal("HUP");
-    shell.await_log("reloaded the certificate");
+    assert_has(&shell.await_log("reloaded the certificate"), "file=cert.pem");
     shell.ok("put a b --tls-ca cert.pem");
 
     shell.write("key.pem", "half written");
     shell.signal("HUP");
-    assert_has(&shell.await_log("the old one stays"), "key.pem");
+    assert_has(&shell.await_log("the old certificate stays"), "key.pem");
     assert_eq!(shell.ok("get a --tls-ca cert.pem"), "b");
 }
 
@@ -246,13 +281,13 @@ fn number_after(words: &str, text: &str) -> usize {
     rest.split(' ').next().unwrap().parse().unwrap()
 }
 
-/// Starts an import of standard input, and waits until it has stored its first batch.
-fn import_under_way(shell: &Shell) -> Child {
+/// Starts an import of standard input, and waits until it has stored the `count` records that it has got.
+fn import_under_way(shell: &Shell, count: usize) -> Child {
     let mut command = shell.command("import -");
     let mut import = command.stdin(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-    import.stdin.as_mut().unwrap().write_all(numbered(5000).as_bytes()).unwrap();
+    import.stdin.as_mut().unwrap().write_all(numbered(count).as_bytes()).unwrap();
     let (client, deadline) = (connect(shell), Instant::now() + Duration::from_secs(60));
-    while client.get("1").unwrap().is_none() {
+    while client.get(count.to_string()).unwrap().is_none() {
         assert!(Instant::now() < deadline, "nothing is stored before the input ends");
     }
     import
@@ -354,7 +389,7 @@ fn an_import_that_meets_the_quota_has_stored_just_the_lines_that_it_names() {
 #[test]
 fn an_import_that_is_interrupted_while_its_input_is_silent_says_how_far_it_came() {
     let shell = Shell::serving();
-    let mut import = import_under_way(&shell);
+    let mut import = import_under_way(&shell, 5000);
     let _still_open = import.stdin.take();
     succeed(Command::new("sh").args(["-c", &format!("kill -INT {}", import.id())]));
     let said = String::from_utf8(import.wait_with_output().unwrap().stderr).unwrap();
@@ -385,4 +420,66 @@ fn an_import_that_loses_a_reply_names_the_lines_that_are_in_doubt() {
         "(4096 records), either all or none of lines 4097 to 8192 were, and no later",
     );
     assert_eq!(shell.ok("scan").lines().count(), 4096);
+}
+
+#[test]
+fn a_tenant_with_a_rate_is_imported_exported_and_scanned_whole() {
+    let shell = Shell::serving();
+    shell.ok("tenant update default --rate 3");
+    shell.write(
+        "in.jsonl",
+        numbered(5) + &format!("{{\"key\":0,\"value\":\"{}\"}}\n", "x".repeat(1 << 20)).repeat(6),
+    );
+    let client = connect(&shell);
+    let use_up_rate = || while client.get("none").is_ok() {};
+    use_up_rate();
+    shell.ok("import in.jsonl");
+    use_up_rate();
+    assert_eq!(shell.ok("export").lines().count(), 8);
+    use_up_rate();
+    assert_eq!(shell.ok("scan").lines().count(), 6);
+}
+
+#[test]
+fn half_of_a_surrogate_pair_in_utf_16_is_refused_at_its_line() {
+    let shell = Shell::new();
+    let text = "\u{feff}{\"key\":1,\"value\":\"\u{fffd}😀\"}\n{\"key\":2,\"value\":\"?\"}\n";
+    for to_bytes in [u16::to_le_bytes, u16::to_be_bytes] {
+        let save = |unit| {
+            let units = text.encode_utf16().map(|it| if it == u16::from(b'?') { unit } else { it });
+            shell.write("in.jsonl", units.flat_map(to_bytes).collect::<Vec<_>>());
+        };
+        save(0x41);
+        assert_has(&shell.ok("import --check in.jsonl"), "2 records");
+        save(0xd800);
+        let said = shell.fails(1, "import --check in.jsonl");
+        assert_has(&said, "line 2: this is not UTF-8, or it is broken UTF-16");
+    }
+}
+
+#[test]
+fn an_expiry_in_microseconds_is_refused_unless_an_export_has_it() {
+    let shell = Shell::serving();
+    connect(&shell).put_expiring("a", "b", Expiry::AtMs(100_000_000_000_000)).unwrap();
+    let export = shell.ok("export");
+    shell.write("in.jsonl", &export);
+    shell.ok("import --check in.jsonl");
+    shell.write("in.jsonl", export.lines().nth(1).unwrap());
+    assert_has(&shell.fails(1, "import --check in.jsonl"), "not microseconds");
+}
+
+#[test]
+fn files_that_each_have_a_byte_order_mark_import_when_they_are_joined() {
+    let shell = Shell::new();
+    for file in as_saved(&numbered(2)) {
+        shell.write("in.jsonl", file.repeat(2));
+        assert_has(&shell.ok("import --check in.jsonl"), "4 records");
+    }
+}
+
+#[test]
+fn a_slow_pipe_is_stored_as_it_comes() {
+    let shell = Shell::serving();
+    let said = import_under_way(&shell, 2).wait_with_output().unwrap().stderr;
+    assert_has(str::from_utf8(&said).unwrap(), "imported 2 records");
 }

@@ -1,6 +1,7 @@
 //! Suspending, disabling, killing, replacing secrets and rebuilding, against the real binary.
 
 use std::fmt::Debug;
+use std::process::{Command, Stdio};
 use std::task::{Context, Waker};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
@@ -10,10 +11,11 @@ use tenon_client::monitor::{CallInfo, CallState};
 use tenon_client::{ErrorKind, Options, Quota, Result, Url};
 use tenon_store::{Store, Table};
 
+use crate::shell::succeed;
 use crate::{CHORES, Shell, assert_has, connect, crash, find, options, until, with_chores};
 
 /// A server, its operator, and the URL of its tenant `shop`.
-fn with_shop() -> (Shell, Client, Url) {
+pub fn with_shop() -> (Shell, Client, Url) {
     let shell = Shell::serving();
     let operator = connect(&shell.url("admin"));
     let url = operator.create_tenant("shop").unwrap();
@@ -21,7 +23,7 @@ fn with_shop() -> (Shell, Client, Url) {
 }
 
 /// Starts a call that waits for the record `job`, and returns once the server lists it.
-fn start_waiting(url: &Url) -> (JoinHandle<Result<String>>, CallInfo) {
+pub fn start_waiting(url: &Url) -> (JoinHandle<Result<String>>, CallInfo) {
     let (client, watcher) = (connect(url), connect(url));
     let caller = thread::spawn(move || client.call("chores.take", ("job",)));
     let calls = || watcher.list_calls(None).unwrap().calls.into_iter();
@@ -245,6 +247,28 @@ fn the_operators_token_is_replaced_on_a_running_server_whether_leaked_or_lost() 
 }
 
 #[test]
+fn a_request_for_an_operators_token_that_was_given_up_replaces_nothing() {
+    let mut shell = Shell::serving();
+    let (url, wish) = (shell.url("admin"), shell.path("tenon-data/replace-admin-token"));
+    let said = shell.fails(1, "operator rotate --data .");
+    assert!(said.contains("is no data folder") && !said.contains("delete"), "{said}");
+
+    shell.signal("STOP");
+    let asking = shell.command("operator rotate --data tenon-data").stderr(Stdio::piped()).spawn();
+    let asking = asking.unwrap();
+    until(|| wish.exists());
+    succeed(Command::new("sh").args(["-c", &format!("kill -INT {}", asking.id())]));
+    assert_has(str::from_utf8(&asking.wait_with_output().unwrap().stderr).unwrap(), "interrupted");
+    assert!(!wish.exists());
+
+    // As a command that was killed leaves it.
+    std::fs::write(&wish, "").unwrap();
+    crash(&mut shell);
+    assert!(!wish.exists());
+    connect(&url).list_tenants().unwrap();
+}
+
+#[test]
 fn a_reload_changes_the_certificate_for_new_connections_and_a_bad_file_changes_nothing() {
     let mut shell = Shell::new();
     let install = |shell: &Shell, ca: &str| {
@@ -303,4 +327,89 @@ fn a_rebuild_lists_what_this_version_refuses_and_changes_nothing() {
     assert_has(&verdict, "1 of 3 extensions");
     let shop = connect(&Url { address: shell.url("admin").address, ..url });
     shop.call::<u64>("aged.spin", (1,)).unwrap();
+}
+
+#[test]
+fn a_function_name_of_over_64_bytes_is_refused() {
+    let shell = Shell::serving();
+    let client = connect(&shell.url("default"));
+    let push = |name: &str| client.push("long", "long.rs", &CHORES.replace("fail", name));
+    assert_fails(push(&"é".repeat(33)), ErrorKind::Build, "over 64 bytes");
+    assert_fails(push(&"f".repeat(65)), ErrorKind::Build, "over 64 bytes");
+    push(&"f".repeat(64)).unwrap();
+}
+
+#[tokio::test]
+async fn more_dropped_calls_than_the_server_remembers_cancels_for_all_stop_waiting() {
+    const CALLS: u64 = 5000;
+    let shell = Shell::serving();
+    let client =
+        tenon_client::Client::connect_with(&shell.url("default"), options()).await.unwrap();
+    client.push("chores", "chores.rs", CHORES).await.unwrap();
+    // Nothing leaves until this task yields, so the cancels travel right behind their calls.
+    let mut context = Context::from_waker(Waker::noop());
+    let start = |_| {
+        let call = tokio::task::unconstrained(client.call::<String>("chores.take", ("job",)));
+        let mut call = Box::pin(call);
+        assert!(call.as_mut().poll(&mut context).is_pending());
+        call
+    };
+    drop((0..CALLS).map(start).collect::<Vec<_>>());
+    let all_ended = async {
+        while client.tenant_info("default").await.unwrap().requests < CALLS {}
+        while client.list_calls(None).await.unwrap().total > 0 {}
+    };
+    tokio::time::timeout(crate::PATIENCE / 2, all_ended).await.unwrap();
+}
+
+#[test]
+fn a_push_under_way_installs_nothing_once_a_suspension_or_a_rotation_is_answered() {
+    let (shell, operator, url) = with_shop();
+    let builds = || operator.sample(&[]).unwrap().builds.running;
+    for (name, command) in [("first", "suspend"), ("second", "rotate")] {
+        let shop = connect(&url);
+        let pusher = thread::spawn(move || shop.push(name, &format!("{name}.rs"), CHORES));
+        until(|| builds() > 0 || pusher.is_finished());
+        shell.ok(&format!("tenant {command} shop"));
+        let answered = operator.list_extensions_of("shop").unwrap();
+        until(|| builds() == 0);
+        assert_eq!(operator.list_extensions_of("shop").unwrap(), answered);
+        operator.resume_tenant("shop").unwrap();
+    }
+}
+
+#[test]
+fn the_operator_lists_any_tenants_extensions_and_a_tenant_only_its_own() {
+    let (shell, operator, url) = with_shop();
+    with_chores(&url);
+    let other = connect(&shell.url("default"));
+    assert_fails(other.list_extensions_of("shop"), ErrorKind::Unauthorized, "only the operator");
+    assert_fails(operator.list_extensions(), ErrorKind::Invalid, "--tenant");
+    operator.suspend_tenant("shop").unwrap();
+    assert_eq!(shell.json("ext list --tenant shop")[0]["name"], "chores");
+}
+
+#[test]
+fn a_restore_into_a_suspended_default_leaves_its_quotas_as_they_were() {
+    let origin = Shell::serving();
+    with_chores(&origin.url("default")).put("key", "").unwrap();
+    origin.ok("backup copy");
+    let restore = format!("restore {} --tenant default", origin.path("copy").display());
+    let shell = Shell::serving();
+    let (operator, url) = (connect(&shell.url("admin")), shell.url("default"));
+    let quotas = || operator.tenant_info("default").unwrap().quotas;
+    shell.ok("tenant update default --weight 3");
+    let before = quotas();
+
+    operator.suspend_tenant("default").unwrap();
+    assert_has(&shell.fails(1, &restore), "tenon tenant resume default");
+    assert!(shell.url("default") == url && quotas() == before);
+
+    // Suspended half way, it can be neither filled nor emptied.
+    operator.resume_tenant("default").unwrap();
+    let mut restoring = shell.command(&restore).stderr(Stdio::null()).spawn().unwrap();
+    until(|| quotas() != before || restoring.try_wait().unwrap().is_some());
+    operator.suspend_tenant("default").unwrap();
+    restoring.wait().unwrap();
+    assert_eq!(quotas(), before);
 }

@@ -5,6 +5,7 @@
 mod shell;
 
 mod incidents;
+mod logging;
 mod watching;
 
 use std::time::{Duration, Instant};

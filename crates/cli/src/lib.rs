@@ -12,15 +12,18 @@
 
 mod backup;
 mod bench;
+mod bulk;
 mod call;
 mod calls;
 mod check;
 mod completions;
+mod decode;
 mod demo;
 mod escape;
 mod ext;
 mod failure;
 mod log;
+mod log_queue;
 mod new_folder;
 mod operator;
 mod output;

@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use tracing::level_filters::LevelFilter;
 
-use crate::escape;
+use crate::{escape, log_queue};
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Format {
@@ -29,7 +29,7 @@ static FORMAT: OnceLock<Format> = OnceLock::new();
 /// Writes events of `level` and above from now on.
 pub fn start(format: Format, level: Level) {
     FORMAT.get_or_init(|| format);
-    let log = tracing_subscriber::fmt().with_writer(move || Lines(format, io::stderr()));
+    let log = tracing_subscriber::fmt().with_writer(move || Lines(format, log_queue::writer()));
     let log = log.with_target(false).log_internal_errors(false).with_max_level(match level {
         Level::Error => LevelFilter::ERROR,
         Level::Warn => LevelFilter::WARN,

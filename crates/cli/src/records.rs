@@ -137,7 +137,7 @@ pub struct Scan {
 
 impl Scan {
     pub fn run(self, target: &Target) -> Result<()> {
-        let client = self.table.connect(target)?;
+        let client = target.bulk_tenant()?.table(Table::new(self.table.table));
         if self.values {
             self.print(client.scan().map(|record| record.map(|(key, value)| (key, Some(value)))))
         } else {

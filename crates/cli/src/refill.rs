@@ -2,26 +2,19 @@
 
 use std::collections::HashSet;
 use std::mem;
-use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use tenon_bench::Interrupt;
 use tenon_client::blocking::Client;
-use tenon_client::{Expiry, Pipeline, Quota, Quotas, Standing, Table, TenantInfo, Url};
+use tenon_client::{Pipeline, Quota, Quotas, Standing, Table, TenantInfo, Url};
 use tenon_server::SavedTenant;
 use tenon_store::ReadBuf;
 
+use crate::bulk::{self, BatchSize};
 use crate::{output, progress};
 
 /// The tenant that every server has, so that it is filled and emptied, not made and removed.
 const DEFAULT: &str = "default";
-
-/// A pipeline is sent when it has this many records, or this many bytes.
-const PIPELINE_RECORDS: u64 = 4096;
-const PIPELINE_BYTES: usize = 4 << 20;
-
-/// How long a pipeline or a build may take on a busy server.
-const TIMEOUT: Duration = Duration::from_secs(300);
 
 pub struct Refill<'a> {
     operator: Client,
@@ -32,22 +25,31 @@ impl<'a> Refill<'a> {
     /// Fails at once for anyone but the operator.
     pub fn new(operator: Client, interrupt: &'a Interrupt) -> Result<Self> {
         operator.server_info()?;
-        Ok(Self { operator: operator.with_timeout(TIMEOUT), interrupt })
+        Ok(Self { operator: operator.with_timeout(bulk::TIMEOUT), interrupt })
     }
 
-    /// Fails if the server has any of these tenants, other than an empty `default`.
+    /// Fails if the server has any of these tenants, other than an empty `default` that is not suspended.
     pub fn check_vacant(&self, names: &[&String]) -> Result<()> {
         let names: HashSet<_> = names.iter().copied().collect();
         let is_in_the_way = |TenantInfo { name, records, extensions, .. }: &TenantInfo| {
             names.contains(name) && (name != DEFAULT || records + extensions > 0)
         };
-        let tenants = self.operator.list_tenants()?.into_iter().filter(is_in_the_way);
-        let taken: Vec<_> = tenants.map(|tenant| format!("{:?}", tenant.name)).collect();
+        let tenants = self.operator.list_tenants()?;
+        let taken: Vec<_> = tenants
+            .iter()
+            .filter(|it| is_in_the_way(it))
+            .map(|it| format!("{:?}", it.name))
+            .collect();
         ensure!(
             taken.is_empty(),
             "the server has {} already, and a restore never overwrites; \
              choose another name with --tenant NAME --as NEW",
             taken.join(", ")
+        );
+        ensure!(
+            !tenants.iter().any(|it| names.contains(&it.name) && it.standing.is_suspended),
+            "tenant {DEFAULT:?} is suspended, so it cannot be filled; run `tenon tenant resume {DEFAULT}`, \
+             or choose another name with --tenant NAME --as NEW"
         );
         Ok(())
     }
@@ -110,8 +112,7 @@ impl<'a> Refill<'a> {
             self.interrupt.check()?;
         }
         send(&client, saved, &format!("restoring {:?}", url.name), |pipeline, key, record| {
-            let expiry = record.expires_at().map_or(Expiry::Never, Expiry::AtMs);
-            pipeline.put_expiring(key, &record[..], expiry);
+            pipeline.put_expiring(key, &record[..], bulk::expiry(record.expires_at()));
             self.interrupt.check()
         })
     }
@@ -127,6 +128,12 @@ impl<'a> Refill<'a> {
         if url.name != DEFAULT {
             return Ok(self.operator.delete_tenant(&url.name)?);
         }
+        let emptied = self.empty(saved, url);
+        self.set_quotas(DEFAULT, quotas).context("its quotas are not as they were")?;
+        emptied
+    }
+
+    fn empty(&self, saved: &SavedTenant, url: &Url) -> Result<()> {
         let client = self.operator.sign_in(url)?;
         for extension in client.list_extensions()? {
             client.remove_extension(&extension.name)?;
@@ -134,8 +141,8 @@ impl<'a> Refill<'a> {
         send(&client, saved, &format!("emptying {DEFAULT:?}"), |pipeline, key, _| {
             pipeline.delete(key);
             Ok(())
-        })?;
-        self.set_quotas(DEFAULT, quotas)
+        })
+        .map(drop)
     }
 }
 
@@ -155,15 +162,14 @@ fn send(
     add: impl Fn(&mut Pipeline, &[u8], &ReadBuf) -> Result<()>,
 ) -> Result<u64> {
     let bar = progress::records(phase, saved.tenant.usage().records);
-    let (mut pipeline, mut records, mut unsent_bytes) = (client.pipeline(), 0, 0);
+    let (mut pipeline, mut records, mut unsent) = (client.pipeline(), 0, BatchSize::default());
     saved.tenant.for_each_record(|table, key, record| -> Result<()> {
         pipeline.select(Table::new(table.number()));
         add(&mut pipeline, key, record)?;
         records += 1;
-        unsent_bytes += key.len() + record.len();
-        if records % PIPELINE_RECORDS == 0 || unsent_bytes >= PIPELINE_BYTES {
+        if unsent.add(key, record) {
             mem::replace(&mut pipeline, client.pipeline()).run()?.check()?;
-            unsent_bytes = 0;
+            unsent = BatchSize::default();
             bar.set_position(records);
         }
         Ok(())

@@ -5,16 +5,17 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
-use clap::ValueHint;
+use anyhow::{Context, Result, anyhow, bail};
+use clap::{CommandFactory, ValueHint};
 use serde_json::json;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
-use tenon_server::{Bound, Config, Server, TlsFiles};
+use tenon_server::{Bound, Config, Server, StartError, TlsFiles};
 
 use crate::failure::Misuse;
+use crate::log_queue::LogQueue;
 use crate::output::Format;
-use crate::settings::{Given, Layered, Setting};
+use crate::settings::{self, Given, Layered, Setting};
 use crate::target::DEFAULT_DATA;
 use crate::{log, output, privileges};
 
@@ -103,7 +104,7 @@ struct Flags {
     shared_tier: Option<String>,
 
     /// How much of the shared tier the local disk keeps [default: 16GiB]
-    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    #[arg(long, value_name = "SIZE", value_parser = parse_disk_cache)]
     disk_cache: Option<u64>,
 
     /// The form of the log on standard error
@@ -137,17 +138,41 @@ impl Serve {
     pub fn run(self) -> Result<()> {
         let (flags, given) = self.flags.resolve(self.config.as_deref()).map_err(Misuse)?;
         log::start(flags.log_format, flags.log_level);
-        for (name, meant) in self.flags.misspelt_variables() {
-            tracing::warn!("the variable {name} is not used; did you mean {meant}?");
-        }
+        settings::warn_of_unknown_variables::<Flags>(&crate::Cli::command());
         flags.check_rules(&given).map_err(Misuse)?;
         let config = flags.into_config();
+        Bound::check(&config).map_err(|error| blame(error, &config, &given))?;
         if !self.check {
             return serve(config);
         }
-        Bound::check(&config)?;
         print_settings(&given, &Format { json: self.json })
     }
+}
+
+/// Puts the source of the setting that is at fault before `error`. It is wrong usage, unless the fault
+/// may lie in a file or a folder that the setting names.
+fn blame(error: StartError, config: &Config, given: &Given) -> anyhow::Error {
+    let is_key = |path: &PathBuf| config.tls.as_ref().is_some_and(|tls| tls.key == *path);
+    let (suspects, is_misuse): (&[&str], _) = match &error {
+        StartError::TooLittleMemory(_) => (&["memory", "workers"], true),
+        StartError::TooManyWorkers => (&["workers"], true),
+        StartError::Advertise(_) => (&["advertise"], true),
+        StartError::Plaintext(address) if *address == config.listen => (&["listen"], true),
+        StartError::Plaintext(_) => (&["resp"], true),
+        StartError::SameAddress(name, ..) => (std::slice::from_ref(name), true),
+        StartError::OffWithTier => (&["durability"], true),
+        StartError::OffWithStore(_) => (&["durability"], false),
+        StartError::Tier(tenon_tier::Error::Unusable(..)) => (&["shared-tier"], false),
+        StartError::Tier(_) => (&["shared-tier"], true),
+        StartError::Tls(path, _) if is_key(path) => (&["tls-key"], false),
+        StartError::Tls(..) => (&["tls-cert"], false),
+        _ => (&[], false),
+    };
+    let Some(setting) = suspects.iter().find_map(|name| given.get(*name)) else {
+        return error.into();
+    };
+    let error = anyhow!(error).context(setting.source.to_string());
+    if is_misuse { Misuse(error).into() } else { error }
 }
 
 fn serve(config: Config) -> Result<()> {
@@ -155,9 +180,10 @@ fn serve(config: Config) -> Result<()> {
     let mut signals =
         Signals::new([SIGHUP, SIGINT, SIGTERM]).context("cannot watch for signals")?;
 
-    let (durability, has_tls) = (config.durability, config.tls.is_some());
+    let durability = config.durability;
     let bound = Bound::new(config)?;
     privileges::drop_all()?;
+    let _log = LogQueue::start();
     let server = bound.start()?;
     if durability == tenon_server::Durability::Off {
         tracing::warn!(
@@ -170,9 +196,7 @@ fn serve(config: Config) -> Result<()> {
     while signals.forever().next() == Some(SIGHUP) {
         // The server logs a reload that succeeds.
         if let Err(cause) = server.reload_certificates() {
-            tracing::error!(%cause, "cannot reload the certificate, so the old one stays");
-        } else if !has_tls {
-            tracing::info!("there is no certificate to reload; other settings need a restart");
+            tracing::error!(%cause, "SIGHUP has changed nothing");
         }
     }
     tracing::info!("stopping");
@@ -249,6 +273,12 @@ fn parse_address(text: &str) -> Result<SocketAddr, String> {
 
 fn parse_workers(text: &str) -> Result<NonZeroUsize, &'static str> {
     text.parse().map_err(|_| "write a whole number from 1 up")
+}
+
+/// A size under 1 MiB holds no segment, and has most likely lost its unit.
+fn parse_disk_cache(text: &str) -> Result<u64, &'static str> {
+    let size = Some(parse_size(text)?).filter(|bytes| !(1..1 << 20).contains(bytes));
+    size.ok_or("write 0, or at least 1MiB with its unit, such as 16GiB")
 }
 
 pub fn parse_size(text: &str) -> Result<u64, &'static str> {

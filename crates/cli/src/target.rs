@@ -6,6 +6,8 @@ use anyhow::{Context, Result};
 use tenon_client::blocking::Client;
 use tenon_client::{Options, Url};
 
+use crate::bulk;
+
 /// Where `serve` keeps its files unless told otherwise, and so where other commands look.
 pub const DEFAULT_DATA: &str = "./tenon-data";
 
@@ -34,11 +36,17 @@ impl Target {
         self.connect(&self.operator_url()?)
     }
 
+    /// Signs in as [`tenant`](Self::tenant) does, to move many records.
+    pub fn bulk_tenant(&self) -> Result<Client> {
+        self.connect_with(&self.tenant_url()?, bulk::options())
+    }
+
     pub fn connect(&self, url: &Url) -> Result<Client> {
-        Ok(Client::connect_with(
-            url,
-            Options { tls_ca: self.tls_ca.clone(), ..Options::default() },
-        )?)
+        self.connect_with(url, Options::default())
+    }
+
+    pub fn connect_with(&self, url: &Url, options: Options) -> Result<Client> {
+        Ok(Client::connect_with(url, Options { tls_ca: self.tls_ca.clone(), ..options })?)
     }
 
     pub fn tenant_url(&self) -> Result<Url> {

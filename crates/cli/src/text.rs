@@ -1,18 +1,9 @@
-//! Reads text that people wrote: a file as an editor saves it, and names as they are typed.
-
-use std::io::Read;
-
-use encoding_rs_io::DecodeReaderBytesBuilder;
+//! Reads names as people type them, and quotes them back.
 
 use crate::escape;
 
 /// The most of a user's word that a message repeats.
 const QUOTED_CHARS: usize = 60;
-
-/// UTF-16 becomes UTF-8, and a byte-order mark goes. Other bytes pass, for the caller to refuse.
-pub fn decode(file: impl Read) -> impl Read {
-    DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file)
-}
 
 /// Whether two names differ only in letter case and in how their words are joined.
 pub fn is_same_name(one: &str, other: &str) -> bool {

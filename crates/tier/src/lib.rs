@@ -18,6 +18,7 @@ use tenon_store::Tier;
 
 use crate::objects::Objects;
 use crate::place::Place;
+pub use crate::place::is_url;
 
 /// Why a tier was not opened. No message quotes a URL that was refused, since it may hold a secret.
 #[derive(Debug, thiserror::Error)]

@@ -44,13 +44,23 @@ pub enum Place {
     Bucket(Cloud, Url),
 }
 
+/// Whether `text` is meant as a URL and not as a path, even if it is mistyped, as `s3:/bucket` is.
+pub fn is_url(text: &str) -> bool {
+    let start = text.split_once(':').or_else(|| text.split_once("//"));
+    let is_scheme = |word: &str| ["file", "s3", "az", "gs"].contains(&&*word.to_ascii_lowercase());
+    text.contains("://") || start.is_some_and(|(word, _)| is_scheme(word))
+}
+
 impl Place {
     pub fn parse(text: &str) -> Result<Self, Error> {
         if text.is_empty() {
             return Err(Error::Url("is empty"));
         }
-        if !text.contains("://") {
+        if !is_url(text) {
             return Self::folder(text.as_ref());
+        }
+        if !text.contains("://") {
+            return Err(Error::Url("lacks :// after its scheme"));
         }
         let url = Url::parse(text).map_err(|_| Error::Url("is malformed"))?;
         let cloud = match url.scheme() {

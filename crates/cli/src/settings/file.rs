@@ -6,10 +6,11 @@ use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use clap::{Arg, ValueHint};
+use clap::Arg;
 use toml::de::{DeTable, DeValue};
 
-use super::{Setting, Source, name};
+use super::{Setting, Source, is_path, is_unexpanded, name};
+use crate::decode::Decoded;
 use crate::text;
 
 const FILE_BYTES: usize = 1 << 20;
@@ -18,14 +19,17 @@ const FILE_BYTES: usize = 1 << 20;
 pub fn read<'a>(path: &Path, flags: &[&'a Arg]) -> Result<Vec<(&'a Arg, Setting)>> {
     let (shown, mut bytes) = (path.display(), Vec::new());
     File::open(path)
-        .and_then(|file| text::decode(file).take(FILE_BYTES as u64 + 1).read_to_end(&mut bytes))
+        .and_then(|file| Decoded::new(file).take(FILE_BYTES as u64 + 1).read_to_end(&mut bytes))
         .with_context(|| format!("cannot read {shown}"))?;
     ensure!(bytes.len() <= FILE_BYTES, "{shown} is over the limit of 1 MiB for a config file");
     let line = |offset: usize| bytes[..offset].split(|byte| *byte == b'\n').count();
     let at = |offset| Source::Line(path.to_owned(), line(offset));
 
     let text = str::from_utf8(&bytes).map_err(|cause| {
-        anyhow!("{}: this is not UTF-8; save the file as UTF-8", at(cause.valid_up_to()))
+        anyhow!(
+            "{}: this is not UTF-8, or it is broken UTF-16; save the file as UTF-8",
+            at(cause.valid_up_to())
+        )
     })?;
     let table = DeTable::parse(text).map_err(|error| {
         let (source, cause) = (at(error.span().unwrap_or_default().start), error.message());
@@ -64,10 +68,9 @@ fn setting<'a>(
             None => bail!("there is no setting {quoted}; `tenon serve --help` lists them"),
         }
     };
-    let is_path = matches!(flag.get_value_hint(), ValueHint::AnyPath | ValueHint::DirPath);
     let typed = match value {
         DeValue::String(text) => text.to_string(),
-        _ if is_path => bail!("{quoted} takes a path, in quotes"),
+        _ if is_path(flag) => bail!("{quoted} takes a path, in quotes"),
         DeValue::Boolean(value) => value.to_string(),
         DeValue::Float(number) => number.as_str().to_owned(),
         DeValue::Integer(number) => {
@@ -75,9 +78,10 @@ fn setting<'a>(
         }
         other => bail!("{quoted} takes one text, number or boolean, and no {}", other.type_str()),
     };
-    if !is_path || typed.is_empty() || typed.contains("://") {
-        return Ok((flag, typed.into()));
-    }
-    ensure!(!typed.starts_with(['~', '$']), "only a shell expands ~ and $; write the whole path");
-    Ok((flag, path.with_file_name(typed).into()))
+    // What is left as it was typed is refused later, if it is wrong.
+    let is_as_typed = !is_path(flag)
+        || typed.is_empty()
+        || tenon_tier::is_url(&typed)
+        || is_unexpanded(typed.as_ref());
+    Ok((flag, if is_as_typed { typed.into() } else { path.with_file_name(typed).into() }))
 }

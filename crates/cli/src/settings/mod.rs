@@ -4,11 +4,12 @@
 //! only list of settings.
 
 mod file;
+mod unknown;
 
 use std::any::TypeId;
 use std::collections::BTreeMap;
 use std::error::Error;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::marker::PhantomData;
 use std::path::{Path, PathBuf};
 use std::{env, fmt};
@@ -16,8 +17,9 @@ use std::{env, fmt};
 use anyhow::{Result, bail, ensure};
 use clap::builder::BoolishValueParser;
 use clap::parser::ValueSource;
-use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
+use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, ValueHint};
 
+pub use self::unknown::warn_of_unknown_variables;
 use crate::text;
 
 const PREFIX: &str = "TENON_";
@@ -59,18 +61,6 @@ impl<T: Args> Layered<T> {
         }
         let words = given.iter().map(|(name, setting)| setting.as_word(name));
         Ok((T::from_arg_matches(&command.clone().try_get_matches_from(words)?)?, given))
-    }
-
-    /// Each variable that is a slip or two away from a setting's, and the one that it is near.
-    pub fn misspelt_variables(&self) -> Vec<(String, String)> {
-        let known: Vec<_> = Self::declaration().get_arguments().map(variable).collect();
-        let names = env::vars_os().filter_map(|(name, _)| name.into_string().ok());
-        let near = |name: String| {
-            let upper = name.to_ascii_uppercase();
-            let meant = known.iter().find(|it| strsim::damerau_levenshtein(it, &upper) <= 2)?;
-            Some((name, meant.clone()))
-        };
-        names.filter(|name| !known.contains(name)).filter_map(near).collect()
     }
 
     fn on_command_line(&self, flag: &Arg) -> Option<Setting> {
@@ -115,6 +105,10 @@ impl Setting {
         let (name, source) = (name(flag), &self.source);
         // Most often a substitution has failed, and the default would be the wrong guess.
         ensure!(!self.value.is_empty(), "{source}: {name} is empty; give a value or leave it out");
+        ensure!(
+            !(is_path(flag) && is_unexpanded(&self.value)),
+            "{source}: only a shell expands ~ and $, and none has here; write the whole path"
+        );
         let Err(refusal) = command.clone().try_get_matches_from([self.as_word(name)]) else {
             return Ok(());
         };
@@ -154,6 +148,14 @@ fn for_any_source(flag: Arg) -> Arg {
         .default_missing_value("true")
         .hide_default_value(true)
         .hide_possible_values(true)
+}
+
+fn is_path(flag: &Arg) -> bool {
+    matches!(flag.get_value_hint(), ValueHint::AnyPath | ValueHint::DirPath)
+}
+
+fn is_unexpanded(path: &OsStr) -> bool {
+    matches!(path.as_encoded_bytes(), [b'~' | b'$', ..])
 }
 
 fn name(flag: &Arg) -> &str {

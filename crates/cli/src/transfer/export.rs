@@ -6,15 +6,15 @@ use anyhow::{Context, Result};
 use indicatif::ProgressBar;
 
 use super::format::Line;
-use super::{TIMEOUT, records};
+use super::records;
 use crate::target::Target;
-use crate::{output, progress};
+use crate::{bulk, output, progress};
 
 const BUFFER_BYTES: usize = 256 << 10;
 
 pub fn export(target: &Target) -> Result<()> {
     let url = target.tenant_url()?;
-    let client = target.connect(&url)?.with_timeout(TIMEOUT);
+    let client = target.connect_with(&url, bulk::options())?;
     let mut entries = client.scan_all().peekable();
     // Whoever may not scan gets no first line.
     entries.next_if(Result::is_err).transpose()?;

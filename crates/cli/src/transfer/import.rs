@@ -7,6 +7,7 @@ use std::fs::File;
 use std::io::{self, Seek};
 use std::path::PathBuf;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 use std::{mem, thread};
 
@@ -14,19 +15,16 @@ use anyhow::{Context, Result, bail};
 use indicatif::ProgressBar;
 use tenon_bench::Interrupt;
 use tenon_client::blocking::Client;
-use tenon_client::{Entry, ErrorKind, Expiry};
+use tenon_client::{Entry, ErrorKind};
 
 use super::reader::Reader;
-use super::{TIMEOUT, records};
+use super::records;
+use crate::bulk::{self, BatchSize};
 use crate::target::Target;
 use crate::{output, progress};
 
-/// A batch is sent when it has this many records, or this many bytes.
-const BATCH_RECORDS: usize = 4096;
-const BATCH_BYTES: usize = 1 << 20;
-
-/// How often Ctrl-C is looked for while the input is silent.
-const INTERRUPT_PERIOD: Duration = Duration::from_millis(100);
+/// When no batch fills in this time, Ctrl-C is looked for, and what has come of a stream is stored.
+const SLOW_PERIOD: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
 pub struct Import {
@@ -44,7 +42,7 @@ impl Import {
             let count = count(reader, progress::counter("checking"))?;
             return output::print(format_args!("{} can be imported", records(count)));
         }
-        let client = target.tenant()?.with_timeout(TIMEOUT);
+        let client = target.bulk_tenant()?;
         let (reader, total) = self.open(true).map_err(|it| stopped(it, Tally::NOTHING))?;
         let bar = match total {
             Some(total) => progress::records("importing", total),
@@ -52,9 +50,11 @@ impl Import {
         };
         let (mut tally, interrupt) = (Tally::default(), Interrupt::watch()?);
         let (sender, batches) = mpsc::sync_channel(0);
+        let gathering = Gathering::default();
+        let of_stream = total.is_none().then(|| gathering.clone());
         // It is not joined, since it may wait on its input for ever.
-        thread::Builder::new().spawn(move || send_batches(reader, &sender))?;
-        let outcome = tally.store_all(&client, &batches, &interrupt, bar);
+        thread::Builder::new().spawn(move || send_batches(reader, &gathering, &sender))?;
+        let outcome = tally.store_all(&client, (&batches, of_stream), &interrupt, bar);
         outcome.map_err(|cause| stopped(cause, &tally.after_failure()))?;
         output::note(format_args!("imported {}", tally.counts()));
         Ok(())
@@ -100,22 +100,42 @@ enum Message {
     End(Result<()>),
 }
 
+/// The batch that is not full yet. Either thread may take it: the reader adds nothing while it hands a
+/// full one over, so batches stay in order.
+#[derive(Clone, Default)]
+struct Gathering(Arc<Mutex<(Batch, BatchSize)>>);
+
+impl Gathering {
+    /// Returns whether it is now full.
+    fn add(&self, line: u64, entry: Entry) -> bool {
+        let (batch, size) = &mut *self.0.lock().expect("nothing panics with the lock");
+        let is_full = size.add(&entry.key, &entry.value);
+        batch.push((line, entry));
+        is_full
+    }
+
+    fn take(&self) -> Batch {
+        mem::take(&mut *self.0.lock().expect("nothing panics with the lock")).0
+    }
+}
+
 /// Fails only when nobody listens any more.
-fn send_batches(mut reader: Reader, sender: &SyncSender<Message>) -> Option<()> {
-    let (mut batch, mut bytes) = (Batch::new(), 0);
+fn send_batches(
+    mut reader: Reader,
+    gathering: &Gathering,
+    sender: &SyncSender<Message>,
+) -> Option<()> {
+    let send = || sender.send(Message::Batch(gathering.take())).ok();
     let end = loop {
         let (line, entry) = match reader.next() {
             Ok(Some(next)) => next,
             end => break end.map(drop),
         };
-        bytes += entry.key.len() + entry.value.len();
-        batch.push((line, entry));
-        if batch.len() == BATCH_RECORDS || bytes >= BATCH_BYTES {
-            sender.send(Message::Batch(mem::take(&mut batch))).ok()?;
-            bytes = 0;
+        if gathering.add(line, entry) {
+            send()?;
         }
     };
-    sender.send(Message::Batch(batch)).and_then(|()| sender.send(Message::End(end))).ok()
+    send().and_then(|()| sender.send(Message::End(end)).ok())
 }
 
 /// How far an import has come.
@@ -135,16 +155,18 @@ impl Tally {
     fn store_all(
         &mut self,
         client: &Client,
-        batches: &Receiver<Message>,
+        (batches, of_stream): (&Receiver<Message>, Option<Gathering>),
         interrupt: &Interrupt,
         bar: ProgressBar,
     ) -> Result<()> {
         loop {
             interrupt.check()?;
-            match batches.recv_timeout(INTERRUPT_PERIOD) {
+            match batches.recv_timeout(SLOW_PERIOD) {
                 Ok(Message::Batch(batch)) => self.store(client, batch)?,
                 Ok(Message::End(end)) => return end,
-                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Timeout) => {
+                    self.store(client, of_stream.as_ref().map(Gathering::take).unwrap_or_default())?
+                }
                 Err(RecvTimeoutError::Disconnected) => bail!("the thread that reads has failed"),
             }
             bar.set_position(self.stored + self.expired);
@@ -158,8 +180,7 @@ impl Tally {
         batch.retain(|(_, entry)| entry.expires_at_ms.is_none_or(|at_ms| at_ms > now_ms));
         let committed: tenon_client::Result<()> = client.transaction(|tx| {
             for (_, Entry { table, key, value, expires_at_ms }) in &batch {
-                let expiry = expires_at_ms.map_or(Expiry::Never, Expiry::AtMs);
-                tx.table(*table).put_expiring(key, value, expiry);
+                tx.table(*table).put_expiring(key, value, bulk::expiry(*expires_at_ms));
             }
             Ok(())
         });

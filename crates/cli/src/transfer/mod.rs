@@ -5,13 +5,8 @@ mod format;
 mod import;
 mod reader;
 
-use std::time::Duration;
-
 pub use export::export;
 pub use import::Import;
-
-/// How long a page or a batch may take on a busy server.
-const TIMEOUT: Duration = Duration::from_secs(300);
 
 /// A count of records, in words.
 fn records(count: u64) -> String {

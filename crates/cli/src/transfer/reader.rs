@@ -7,9 +7,12 @@ use tenon_client::Entry;
 
 use super::format::{LINE_BYTES, Line};
 use super::records;
-use crate::text;
+use crate::decode::Decoded;
 
 const BUFFER_BYTES: usize = 256 << 10;
+
+/// As microseconds this is in 1973. An export may go past it, since a record may expire that late.
+const TOO_LATE_EXPIRY_MS: u64 = 100_000_000_000_000;
 
 const REMEDY: &str = "export again, or import only the lines that `jq -c 'select(.key)'` keeps";
 
@@ -31,7 +34,7 @@ struct OpenExport {
 
 impl Reader {
     pub fn new(input: impl Read + Send + 'static, name: &str) -> Self {
-        let input: Box<dyn Read + Send> = Box::new(text::decode(input));
+        let input: Box<dyn Read + Send> = Box::new(Decoded::new(input));
         let (input, name) = (BufReader::with_capacity(BUFFER_BYTES, input), name.to_owned());
         Self { input, name, buffer: Vec::new(), line: 0, is_blank: true, export: None }
     }
@@ -70,15 +73,27 @@ impl Reader {
         ensure!(self.buffer.len() <= LINE_BYTES, "the line is over the limit of {limit} MiB");
         let text = str::from_utf8(&self.buffer).map_err(|cause| match cause.error_len() {
             None => anyhow!("the line ends inside a character, so it may be cut short"),
-            Some(_) => anyhow!("this is not UTF-8; unpack the file, or save it as UTF-8"),
+            Some(_) => anyhow!(
+                "this is not UTF-8, or it is broken UTF-16; unpack the file, or save it as UTF-8"
+            ),
         })?;
-        if text.trim().is_empty() {
+        // Where files have been joined, a byte-order mark starts a later line too.
+        let text = text.trim_start_matches('\u{feff}').trim();
+        if text.is_empty() {
             return Ok(None);
         }
         self.is_blank = false;
-        match (Line::parse(text.trim())?, &mut self.export) {
-            (Line::Record(entry), export) => {
-                export.iter_mut().for_each(|export| export.records += 1);
+        match (Line::parse(text)?, &mut self.export) {
+            (Line::Record(entry), Some(export)) => {
+                export.records += 1;
+                return Ok(Some(entry));
+            }
+            (Line::Record(entry), None) => {
+                ensure!(
+                    entry.expires_at_ms.is_none_or(|at_ms| at_ms < TOO_LATE_EXPIRY_MS),
+                    "\"expires_at_ms\" is past the year 5000; give milliseconds since 1970, not \
+                     microseconds or nanoseconds, or null for never"
+                );
                 return Ok(Some(entry));
             }
             (Line::Start, None) => {
