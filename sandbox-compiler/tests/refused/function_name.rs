@@ -1,0 +1,3 @@
+use tenon_sdk::prelude::*;
+
+pub async fn fffffffffffffffffffffffffffffffffffffffffffffffffffffffffffffffff(_: &Db) {}
