@@ -113,7 +113,7 @@ fn quotas_and_suspension_hold_at_the_door() {
 #[test]
 fn the_door_is_not_opened_to_the_network_without_tls() {
     let shell = crate::Shell::new();
-    assert_has(&shell.fails(1, "serve --listen 127.0.0.1:0 --resp 0.0.0.0:0"), "without TLS");
+    assert_has(&shell.fails(2, "serve --listen 127.0.0.1:0 --resp 0.0.0.0:0"), "without TLS");
 }
 
 #[test]
