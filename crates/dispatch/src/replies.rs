@@ -10,10 +10,10 @@ use crate::{Claim, Service};
 
 /// Replies are gathered for this many connections at once, and up to this size for each.
 const CONNECTIONS: usize = 8;
-const GATHERED_BYTES: usize = SLICE_REPLY_BYTES / 16;
+const GATHERED_BYTES: usize = SLICE_REPLY_BYTES / 8;
 
 /// The memory that a worker's first buffer keeps from one slice to the next.
-pub const KEPT_BYTES: usize = 8 * SLICE_REPLY_BYTES;
+pub const KEPT_BYTES: usize = 16 * SLICE_REPLY_BYTES;
 
 pub struct Replies<S: Service> {
     gathered: Vec<Gathered<S>>,
@@ -78,7 +78,7 @@ impl<S: Service> Replies<S> {
             connection.send(&mut buffer);
         }
         buffer.clear();
-        buffer.shrink_to(if self.spare.is_empty() { KEPT_BYTES } else { SLICE_REPLY_BYTES });
+        buffer.shrink_to(if self.spare.is_empty() { KEPT_BYTES } else { 2 * SLICE_REPLY_BYTES });
         self.spare.push(buffer);
         drop(claims);
     }

@@ -14,8 +14,9 @@ use crate::fair_queue::Line;
 use crate::held::Withheld;
 use crate::{Account, Claim, Lookout};
 
-/// A slice ends when it has made this many bytes of replies, so that they are sent as it goes.
-pub(crate) const SLICE_REPLY_BYTES: usize = 256 << 10;
+/// A slice ends when it has made this many bytes of replies, so that they are sent as it goes, and
+/// while they are still in the core's cache.
+pub(crate) const SLICE_REPLY_BYTES: usize = 128 << 10;
 
 /// What the connections of a listener speak.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
