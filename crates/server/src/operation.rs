@@ -122,7 +122,12 @@ impl Executor<'_> {
     ) -> Unfinished {
         self.first_call.get_or_insert_with(Instant::now);
         let context = (self.turn, self.waker);
-        follow(form, (out, self.scratch), |out| self.runner.start(target, invocation, context, out))
+        follow(
+            form,
+            (out, self.scratch),
+            #[inline(always)]
+            |out| self.runner.start(target, invocation, context, out),
+        )
     }
 
     /// Runs the next slice of a request, and leaves in `place` what is then left of it.
