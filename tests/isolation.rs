@@ -79,7 +79,7 @@ fn raw(url: &Url) -> TcpStream {
 
 fn send(mut socket: &TcpStream, operations: &[Operation]) {
     let mut out = Vec::new();
-    let open = frame::begin(&mut out, Kind::Batch, View::SINGLE);
+    let open = frame::begin(&mut out, Kind::Batch, View::ANY);
     for operation in operations {
         Request { id: RequestId(1), session: Session(0), operation: *operation }.encode(&mut out);
     }

@@ -105,8 +105,7 @@ impl Raw {
 fn frames_may_come_a_byte_at_a_time_and_are_answered_after_a_half_close() {
     let (server, _folder) = start();
     let mut raw = Raw::connect(&server);
-    let frames =
-        [sign_in(server.default_url()), batch(View::SINGLE, &[]), batch(View::SINGLE, &[GET])];
+    let frames = [sign_in(server.default_url()), batch(View::ANY, &[]), batch(View::ANY, &[GET])];
     frames.concat().chunks(1).for_each(|byte| raw.send(byte));
     assert_eq!(raw.finish()[1..], [(1, Ok(Value::None))]);
 }
@@ -123,14 +122,14 @@ fn nothing_runs_without_a_sign_in_or_under_another_view() {
     };
     let wrong = Url { token: server.admin_url().token.clone(), ..server.default_url().clone() };
     let cases = [
-        (vec![], View::SINGLE, ErrorKind::Unauthorized),
-        (sign_in(&wrong), View::SINGLE, ErrorKind::Unauthorized),
+        (vec![], View::ANY, ErrorKind::Unauthorized),
+        (sign_in(&wrong), View::ANY, ErrorKind::Unauthorized),
         (
             [sign_in(server.default_url()), sign_in(&wrong)].concat(),
-            View::SINGLE,
+            View::ANY,
             ErrorKind::Unauthorized,
         ),
-        (sign_in(server.admin_url()), View::SINGLE, ErrorKind::Unauthorized),
+        (sign_in(server.admin_url()), View::ANY, ErrorKind::Unauthorized),
         (sign_in(server.default_url()), View(1), ErrorKind::StaleView),
     ];
     for (first, view, kind) in cases {
@@ -147,7 +146,7 @@ fn a_frame_keeps_the_tenant_that_its_session_had_when_it_came() {
     let other = client(server.admin_url()).create_tenant("other").unwrap();
     client(&other).put("key", "the other's").unwrap();
     let mut raw = Raw::signed_in(&server);
-    raw.send(&[batch(View::SINGLE, &[GET]), sign_in(&other)].concat());
+    raw.send(&[batch(View::ANY, &[GET]), sign_in(&other)].concat());
     assert!(raw.finish().contains(&(1, Ok(Value::None))));
 }
 
@@ -175,7 +174,7 @@ fn a_slow_call_does_not_hold_up_the_rest_of_its_batch() {
     client(server.default_url()).push("endless", "endless.rs", source).unwrap();
     let mut raw = Raw::signed_in(&server);
     raw.send(&batch(
-        View::SINGLE,
+        View::ANY,
         &[
             Operation::Call {
                 function: b"endless.run",
@@ -196,7 +195,7 @@ fn a_client_that_does_not_read_is_held_back_harms_nobody_and_loses_no_reply() {
     other.put("key", &value).unwrap();
     let mut stalled = Raw::signed_in(&server);
     let pair = [GET, Operation::Increment { table: T, key: b"run", delta: 1 }];
-    stalled.send(&batch(View::SINGLE, &pair.repeat(COUNT)));
+    stalled.send(&batch(View::ANY, &pair.repeat(COUNT)));
 
     // With one worker, each of these round trips gives the stalled batch a chance to go on.
     let run = || other.increment("run", 0).unwrap() as usize;
@@ -219,7 +218,7 @@ fn a_flood_of_small_frames_is_answered_in_full() {
     let mut writer = Raw(raw.0.try_clone().unwrap());
     std::thread::scope(|scope| {
         scope.spawn(move || {
-            writer.send(&batch(View::SINGLE, &[GET]).repeat(COUNT));
+            writer.send(&batch(View::ANY, &[GET]).repeat(COUNT));
             writer.0.shutdown(Shutdown::Write).unwrap();
         });
         assert_eq!(raw.until_closed().len(), COUNT);
@@ -245,7 +244,7 @@ fn long_calls_of_a_client_that_does_not_read_are_held_back_too() {
         manner: Default::default(),
     };
     let mut stalled = Raw::signed_in(&server);
-    stalled.send(&batch(View::SINGLE, &keys.iter().map(|key| call(key)).collect::<Vec<_>>()));
+    stalled.send(&batch(View::ANY, &keys.iter().map(|key| call(key)).collect::<Vec<_>>()));
 
     let ended = || other.tenant_info("default").unwrap().records as usize;
     while ended() == 0 {

@@ -47,7 +47,7 @@ fn tenon_requests(url: Url) -> Result<Vec<u8>> {
     control::Request { id: RequestId(0), session, command }.encode_frame(&mut out);
     let operation = Operation::Get { table: Table::DEFAULT, key: KEY.as_bytes() };
     for first in (0..FRAMES).map(|frame| 1 + frame * GETS_A_FRAME) {
-        let frame = frame::begin(&mut out, frame::Kind::Batch, View::SINGLE);
+        let frame = frame::begin(&mut out, frame::Kind::Batch, View::ANY);
         for id in (first..first + GETS_A_FRAME).map(RequestId) {
             Request { id, session, operation }.encode(&mut out);
         }

@@ -19,6 +19,7 @@ mod admin;
 mod backoff;
 pub mod blocking;
 mod client;
+mod commands;
 mod connection;
 mod message;
 mod operations;

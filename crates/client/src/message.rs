@@ -1,13 +1,13 @@
 //! What the connection must know of a request: its size, and whether it may be sent twice.
 
 use tenon_protocol::control::Command;
-use tenon_protocol::limits::{ANONYMOUS_REQUEST_BYTES, KEY_BYTES, REQUEST_BYTES, VALUE_BYTES};
+use tenon_protocol::limits::{KEY_BYTES, REQUEST_BYTES, VALUE_BYTES};
 use tenon_protocol::{Operation, Step};
 
 use crate::{Error, ErrorKind, Result};
 
 /// More than the fields of fixed size take in any request or step.
-const FIXED_BYTES: usize = 40;
+pub(crate) const FIXED_BYTES: usize = 40;
 
 /// What goes into one frame.
 #[derive(Clone, Copy)]
@@ -62,49 +62,6 @@ impl<'a> Message<'a> {
     pub fn is_keyed(&self) -> bool {
         matches!(self.body, Body::Operation(Operation::Call { manner, .. }) if manner.once.is_some())
     }
-
-    pub fn control(command: &'a Command) -> Result<Self> {
-        let (bytes, repeatable) = match command {
-            Command::SignIn { name, token } => {
-                let limit = ANONYMOUS_REQUEST_BYTES - FIXED_BYTES;
-                (within("a name and token", name.len() + token.0.len(), limit)?, true)
-            }
-            Command::ListTenants | Command::ShowServer => (0, true),
-            Command::ShowTenant { name } | Command::ExtensionLogs { name, .. } => {
-                (name.len(), true)
-            }
-            Command::CreateTenant { name, .. }
-            | Command::UpdateTenant { name, .. }
-            | Command::RotateToken { name, .. }
-            | Command::DeleteTenant { name }
-            | Command::RollBackExtension { name, .. }
-            | Command::RemoveExtension { name } => (name.len(), false),
-            Command::ListExtensions { tenant }
-            | Command::ListCalls { tenant }
-            | Command::SlowCalls { tenant } => (names_bytes(tenant), true),
-            Command::TakeSample { functions_of } => (names_bytes(functions_of), true),
-            Command::ListSources { after } => (after.len(), true),
-            Command::ReadSource { tenant, digest } => (tenant.len() + digest.len(), true),
-            Command::SetSuspended { name, .. } => (name.len(), false),
-            Command::SetDisabled { tenant, name, .. } => (names_bytes(tenant) + name.len(), false),
-            Command::SetStanding { name, standing } => {
-                (names_bytes(standing.disabled.keys()) + name.len(), false)
-            }
-            Command::Cancel { .. }
-            | Command::KillCall { .. }
-            | Command::RotateOperatorToken
-            | Command::ReloadCertificates
-            | Command::BeginBackup => (0, false),
-            Command::ReadBackup { object, .. } => (object.len(), true),
-            Command::EndBackup { .. } => (0, true),
-            Command::SetTokenHash { name, hash } => (name.len() + hash.len(), false),
-            Command::Push { name, file_name, source } => {
-                (name.len() + file_name.len() + source.len(), false)
-            }
-        };
-        let bytes = request_bytes(bytes + FIXED_BYTES)?;
-        Ok(Self { body: Body::Control(command), requests: 1, bytes, repeatable })
-    }
 }
 
 /// Appends a step to a commit, if both stay within the limits.
@@ -118,10 +75,6 @@ pub(crate) fn encode_step(step: Step, out: &mut Vec<u8>) -> Result<()> {
     Ok(())
 }
 
-fn names_bytes<'a>(names: impl IntoIterator<Item = &'a String>) -> usize {
-    names.into_iter().map(|name| name.len() + FIXED_BYTES).sum()
-}
-
 #[inline]
 fn key_bytes(key: &[u8]) -> Result<usize> {
     within("a key", key.len(), KEY_BYTES)
@@ -133,7 +86,7 @@ fn value_bytes(value: &[u8]) -> Result<usize> {
 }
 
 #[inline]
-fn request_bytes(bytes: usize) -> Result<usize> {
+pub(crate) fn request_bytes(bytes: usize) -> Result<usize> {
     within("a request", bytes, REQUEST_BYTES)
 }
 

@@ -94,11 +94,11 @@ operations! {
 
     /// Reads about `limit` keys with their values, from `cursor` on. A scan starts at cursor 0.
     fn scan_page(cursor: u64, limit: u32) -> Page<(Vec<u8>, Vec<u8>)>
-        = |table| Operation::Scan { table: Some(table), cursor, limit, with_values: true };
+        = |table| Operation::Scan { table: Some(table), slots: &[], cursor, limit, with_values: true };
 
     /// Reads about `limit` keys, from `cursor` on. A scan starts at cursor 0.
     fn scan_keys_page(cursor: u64, limit: u32) -> Page<Vec<u8>>
-        = |table| Operation::Scan { table: Some(table), cursor, limit, with_values: false };
+        = |table| Operation::Scan { table: Some(table), slots: &[], cursor, limit, with_values: false };
 
     /// Runs `extension.function` as one transaction, and reads its result as a `T`.
     ///

@@ -103,7 +103,8 @@ where
     pub async fn next(&mut self) -> Result<Option<T>> {
         while let (0, Some(cursor)) = (self.items.len(), self.cursor) {
             let (table, with_values) = (self.table, self.with_values);
-            let scan = Operation::Scan { table, cursor, limit: PAGE_RECORDS, with_values };
+            let scan =
+                Operation::Scan { table, slots: &[], cursor, limit: PAGE_RECORDS, with_values };
             let page: Page<T> = self.client.request(scan).await?;
             (self.items, self.cursor) = (page.items.into_iter(), page.next_cursor);
         }

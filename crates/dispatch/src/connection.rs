@@ -425,7 +425,7 @@ impl<S: Service> Connection<S> {
 
 fn frame_of(encode: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {
     let mut out = Vec::new();
-    let open = frame::begin(&mut out, Kind::Replies, View::SINGLE);
+    let open = frame::begin(&mut out, Kind::Replies, View::ANY);
     encode(&mut out);
     open.finish(&mut out);
     out

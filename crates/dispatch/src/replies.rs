@@ -40,7 +40,7 @@ impl<S: Service> Replies<S> {
                 self.send();
             }
             let mut buffer = self.spare.pop().unwrap_or_default();
-            let open = frame::begin(&mut buffer, Kind::Replies, View::SINGLE);
+            let open = frame::begin(&mut buffer, Kind::Replies, View::ANY);
             self.gathered.push(Gathered {
                 connection: claim.connection.clone(),
                 buffer,

@@ -106,6 +106,8 @@ pub enum Command {
     ListSources { after: String },
     /// For the operator. Answers the [`Source`] with this digest, if the tenant has it in force.
     ReadSource { tenant: String, digest: [u8; 32] },
+    /// Answers the [`Routes`](crate::Routes) of the tenant that asks. The operator gets the nodes, with no slots.
+    ShowRoutes,
 }
 
 /// Who has done something to a tenant.
@@ -307,7 +309,7 @@ pub struct Request {
 impl Request {
     /// Appends the request to `out` as a whole frame.
     pub fn encode_frame(&self, out: &mut Vec<u8>) {
-        let frame = frame::begin(out, Kind::Control, View::SINGLE);
+        let frame = frame::begin(out, Kind::Control, View::ANY);
         out.write(&self.session.0.to_le_bytes());
         out.write(&self.id.0.to_le_bytes());
         out.write(&to_postcard(&self.command));

@@ -5,6 +5,8 @@
 //! | "Tn"  | version | kind | body bytes | view | body ...
 //! ```
 
+use serde::{Deserialize, Serialize};
+
 use crate::reader::Reader;
 use crate::{Error, ErrorKind};
 
@@ -31,12 +33,13 @@ pub enum Kind {
 }
 
 /// Names the set of keys that a node owns. A batch routed by another view is refused whole.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct View(pub u32);
 
 impl View {
-    /// The one view of a single server, which owns every key.
-    pub const SINGLE: Self = Self(0);
+    /// That of a sender who has no map. Every server takes it, and refuses only the requests for keys
+    /// that it does not own.
+    pub const ANY: Self = Self(0);
 }
 
 /// The start of a frame.

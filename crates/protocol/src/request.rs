@@ -78,7 +78,10 @@ pub enum Operation<'a> {
     ///
     /// With no `table` it walks them all, and each record is (key, bytes or none, table, expiry
     /// time or none).
-    Scan { table: Option<Table>, cursor: u64, limit: u32, with_values: bool },
+    ///
+    /// It has the records of `slots`, as [`Slots::to_bytes`](crate::Slots::to_bytes) gives them, or of all if that is
+    /// empty. The node must own those. A cursor holds on every node of a cluster.
+    Scan { table: Option<Table>, slots: &'a [u8], cursor: u64, limit: u32, with_values: bool },
     /// Takes all steps in one transaction and answers with unit, or takes none: a conflict.
     Commit { steps: Steps<'a> },
     /// Runs `extension.function`, and answers with its result. The first argument routes it.
@@ -173,13 +176,14 @@ impl<'a> Request<'a> {
                 keyed(out, opcode::EXPIRE, table, key);
                 expiry.encode(out);
             }
-            Operation::Scan { table, cursor, limit, with_values } => {
+            Operation::Scan { table, slots, cursor, limit, with_values } => {
                 start(out, opcode::SCAN);
                 out.push(table.is_some().into());
                 out.extend(table.into_iter().flat_map(|table| table.number().to_le_bytes()));
                 out.write(&cursor.to_le_bytes());
                 out.write(&limit.to_le_bytes());
                 out.push(with_values.into());
+                out.item(slots);
             }
             Operation::Commit { steps } => {
                 start(out, opcode::COMMIT);
@@ -238,6 +242,7 @@ impl<'a> Request<'a> {
                 cursor: input.u64()?,
                 limit: input.u32()?,
                 with_values: input.u8()? != 0,
+                slots: input.bytes()?,
             },
             opcode::COMMIT => Operation::Commit { steps: Steps::new(input.bytes()?)? },
             opcode::CALL | opcode::CALL_WITH => Operation::Call {

@@ -50,6 +50,7 @@ impl Fields {
             Operation::Increment { table, key, delta: number as i64 },
             Operation::Expire { table, key, expiry },
             Operation::Scan {
+                slots: &[],
                 table: (number & 2 == 0).then_some(table),
                 cursor: number,
                 limit: !number as u32,
@@ -286,7 +287,7 @@ fn the_documented_bytes_are_the_ones_sent() {
     assert_eq!(out, b"Tn\x01\x03\x10\0\0\0\0\0\0\0\0\0\x01\0\0\0\0\x04shop\x03abc");
 
     out.clear();
-    let open = frame::begin(&mut out, Kind::Batch, View::SINGLE);
+    let open = frame::begin(&mut out, Kind::Batch, View::ANY);
     let operation = Operation::Get { table: Table::DEFAULT, key: b"k" };
     Request { id: RequestId(2), session, operation }.encode(&mut out);
     open.finish(&mut out);

@@ -171,7 +171,7 @@ impl Batch {
 
     #[inline]
     fn admit(&self, session: Session) -> Result<&Arc<Grant>, Error> {
-        if matches!(self.origin, Origin::Native(header) if header.view != View::SINGLE) {
+        if matches!(self.origin, Origin::Native(header) if header.view != View::ANY) {
             return Err(Error::new(
                 ErrorKind::StaleView,
                 "this server owns every key, under view 0",

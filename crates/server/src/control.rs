@@ -92,6 +92,7 @@ impl Control {
                 None => tenants.resources.slow.list(None),
             }),
 
+            Command::ShowRoutes => answer.with(tenon_protocol::Routes::default()),
             // Every command below is the operator's alone.
             _ if party != Party::Operator => return Err(not_the_operator()),
 

@@ -112,7 +112,7 @@ impl Attempt<'_> {
                 let is_present = self.txn.expire(tenant, &key, expires_at_ms, turn)?;
                 self.out.scalar(tag::BOOL, [is_present.into()]);
             }
-            Operation::Scan { table, cursor, limit, with_values } => {
+            Operation::Scan { table, cursor, limit, with_values, .. } => {
                 self.scan(table.map(store_table), cursor, limit as usize, with_values)?;
             }
             Operation::Commit { steps } => self.take_steps(steps)?,

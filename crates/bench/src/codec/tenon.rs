@@ -24,7 +24,7 @@ impl TenonCodec {
     pub(super) fn open_frame(&mut self, out: &mut Vec<u8>, kind: Kind) {
         if self.sending.as_ref().is_none_or(|frame| frame.body_bytes(out) > FRAME_BYTES) {
             self.seal(out);
-            self.sending = Some(frame::begin(out, kind, View::SINGLE));
+            self.sending = Some(frame::begin(out, kind, View::ANY));
         }
     }
 
@@ -139,7 +139,7 @@ mod tests {
     use crate::codec::assert_decodes;
 
     fn frame_of(out: &mut Vec<u8>, replies: &[(u32, &[u8])]) {
-        let frame = frame::begin(out, Kind::Replies, View::SINGLE);
+        let frame = frame::begin(out, Kind::Replies, View::ANY);
         for (id, value) in replies {
             let reply = reply::begin(out, RequestId(*id));
             out.write(value);
@@ -171,7 +171,7 @@ mod tests {
     #[test]
     fn an_error_fails_with_the_servers_message() {
         let mut stream = Vec::new();
-        let frame = frame::begin(&mut stream, Kind::Replies, View::SINGLE);
+        let frame = frame::begin(&mut stream, Kind::Replies, View::ANY);
         reply::encode_error(&mut stream, RequestId(0), &Error::new(ErrorKind::Limit, "full"));
         frame.finish(&mut stream);
         let error = TenonCodec::default().decode(&mut &stream[..]).unwrap_err();

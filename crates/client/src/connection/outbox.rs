@@ -35,13 +35,13 @@ impl Outbox {
                 let open_bytes = self.batch.as_ref().map(|batch| batch.body_bytes(&self.bytes));
                 if open_bytes.is_none_or(|open_bytes| open_bytes + message.bytes > BATCH_BYTES) {
                     self.end_batch();
-                    self.batch = Some(frame::begin(&mut self.bytes, Kind::Batch, View::SINGLE));
+                    self.batch = Some(frame::begin(&mut self.bytes, Kind::Batch, View::ANY));
                 }
                 Request { id: ids(is_call(operation)), session, operation }.encode(&mut self.bytes);
             }
             Body::Pipeline(mut requests) => {
                 self.end_batch();
-                let frame = frame::begin(&mut self.bytes, Kind::Pipeline, View::SINGLE);
+                let frame = frame::begin(&mut self.bytes, Kind::Pipeline, View::ANY);
                 while !requests.is_empty() {
                     let request = Request::decode(&mut requests).expect("the pipeline encoded it");
                     let id = ids(is_call(request.operation));

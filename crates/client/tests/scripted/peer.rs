@@ -151,7 +151,7 @@ impl Peer {
 
     async fn send(&mut self, replies: impl FnOnce(&mut Vec<u8>)) {
         let mut out = Vec::new();
-        let frame = frame::begin(&mut out, Kind::Replies, View::SINGLE);
+        let frame = frame::begin(&mut out, Kind::Replies, View::ANY);
         replies(&mut out);
         frame.finish(&mut out);
         self.0.write_all(&out).await.unwrap();
