@@ -10,7 +10,9 @@ use std::time::Duration;
 use tokio::runtime::{Builder, Runtime};
 
 use crate::transaction::Attempts;
-use crate::{Error, ErrorKind, Expiry, FromValue, Options, Page, Replies, Result, Table, Url};
+use crate::{
+    Error, ErrorKind, Expiry, FromValue, Options, Page, Replies, Result, Routes, Table, Url,
+};
 
 /// A tenant, or the operator, signed in to a server. Clones share one connection, from any thread.
 #[derive(Clone, Debug)]
@@ -49,6 +51,11 @@ impl Client {
     #[must_use]
     pub fn with_timeout(&self, timeout: Duration) -> Self {
         self.wrap(self.inner.with_timeout(timeout))
+    }
+
+    /// Asks which node owns which of the tenant's slots. Requests find their node without this.
+    pub fn routes(&self) -> Result<Routes> {
+        self.wait(self.inner.routes())
     }
 
     /// Starts an empty pipeline on this handle's table.
@@ -126,6 +133,11 @@ impl Pipeline {
     /// Sends the requests and waits for all their results, as [`crate::Pipeline::run`] does.
     pub fn run(self) -> Result<Replies> {
         self.client.wait(self.inner.run())
+    }
+
+    /// The same with no order between slots, as [`crate::Pipeline::run_by_node`] does.
+    pub fn run_by_node(self) -> Result<Replies> {
+        self.client.wait(self.inner.run_by_node())
     }
 }
 

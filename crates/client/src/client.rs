@@ -8,18 +8,18 @@ use serde::de::DeserializeOwned;
 use tenon_protocol::Operation;
 use tenon_protocol::control::{self, Command};
 
-use crate::connection::Channel;
 use crate::message::Message;
-use crate::{Error, ErrorKind, FromValue, Options, Result, Table, Url};
+use crate::routing::Router;
+use crate::{Error, ErrorKind, FromValue, Options, Result, Routes, Table, Url};
 
-/// A tenant, or the operator, signed in to a server.
+/// A tenant, or the operator, signed in to a server or a cluster.
 ///
-/// Clones share one connection, which closes when the last of them is dropped. Requests that are
+/// Clones share one connection a node, which closes when the last of them is dropped. Requests that are
 /// in flight together are concurrent; a [`pipeline`](Self::pipeline) orders them. A request whose
 /// future is dropped after its first poll may still take effect, but a call stops waiting.
 #[derive(Clone)]
 pub struct Client {
-    pub(crate) channel: Arc<Channel>,
+    pub(crate) router: Arc<Router>,
     pub(crate) table: Table,
     timeout: Option<Duration>,
 }
@@ -34,15 +34,15 @@ impl Client {
 
     /// Connects with other options than the default ones.
     pub async fn connect_with(url: &Url, options: Options) -> Result<Self> {
-        let channel = Arc::new(Channel::connect(url, options).await?);
-        Ok(Self { channel, table: Table::DEFAULT, timeout: None })
+        let router = Router::connect(url, options).await?;
+        Ok(Self { router, table: Table::DEFAULT, timeout: None })
     }
 
     /// Signs another tenant in on this connection. The address in `url` is not used, but the token
     /// of a `tenons://` URL is never sent without TLS.
     pub async fn sign_in(&self, url: &Url) -> Result<Self> {
-        let channel = Arc::new(self.channel.sign_in(url, self.timeout()).await?);
-        Ok(Self { channel, table: Table::DEFAULT, timeout: self.timeout })
+        let router = self.router.sign_in(url, self.timeout()).await?;
+        Ok(Self { router, table: Table::DEFAULT, timeout: self.timeout })
     }
 
     /// A handle whose operations go to `table`.
@@ -57,23 +57,28 @@ impl Client {
         Self { timeout: Some(timeout), ..self.clone() }
     }
 
+    /// Asks which node owns which of the tenant's slots. Requests find their node without this.
+    pub async fn routes(&self) -> Result<Routes> {
+        self.router.fetch_routes(self.timeout()).await
+    }
+
     #[inline]
     pub(crate) fn timeout(&self) -> Duration {
-        self.timeout.unwrap_or(self.channel.options().timeout)
+        self.timeout.unwrap_or(self.router.options().timeout)
     }
 
     #[inline]
     pub(crate) async fn request<T: FromValue>(&self, operation: Operation<'_>) -> Result<T> {
         let message = Message::operation(operation)?;
-        T::decode(&self.channel.exchange(&message, self.timeout()).await?).map_err(unreadable)
+        T::decode(&self.router.exchange(&message, self.timeout()).await?).map_err(unreadable)
     }
 
     pub(crate) async fn command<T: DeserializeOwned>(&self, command: Command) -> Result<T> {
         let timeout = match command {
-            Command::Push { .. } => self.timeout.unwrap_or(self.channel.options().push_timeout),
+            Command::Push { .. } => self.timeout.unwrap_or(self.router.options().push_timeout),
             _ => self.timeout(),
         };
-        let answer = self.channel.exchange(&Message::control(&command)?, timeout).await?;
+        let answer = self.router.exchange(&Message::control(&command)?, timeout).await?;
         control::decode_answer(&answer).map_err(unreadable)
     }
 }
@@ -81,7 +86,7 @@ impl Client {
 impl fmt::Debug for Client {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         (f.debug_struct("Client"))
-            .field("address", &self.channel.endpoint().address)
+            .field("address", &self.router.endpoint().address)
             .field("table", &self.table)
             .finish_non_exhaustive()
     }

@@ -8,6 +8,7 @@
 //! # Ok(()) }
 //! ```
 //!
+//! In a cluster the URL may name any node: the client finds the others, and follows records that move.
 //! A `tenons://` URL connects with TLS; see [`Options::tls_ca`].
 //!
 //! Clone a [`Client`] into as many tasks as you like: requests that are made together travel in
@@ -24,7 +25,9 @@ mod connection;
 mod message;
 mod operations;
 mod options;
+mod pages;
 mod pipeline;
+mod routing;
 mod scan;
 mod tls;
 mod transaction;
@@ -32,15 +35,16 @@ mod transaction;
 pub use client::Client;
 pub use operations::{PutOptions, Record};
 pub use options::Options;
+pub use pages::Page;
 pub use pipeline::{Handle, Pipeline, Replies};
-pub use scan::{Entry, Page, Scan};
+pub use scan::{Entry, Scan};
 pub use tenon_protocol::control::{
     Backup, BackupId, ExtensionInfo, FunctionInfo, LogLine, OPERATOR, Party, Pushed, ServerInfo,
     Source, SourceInfo, Standing, TenantInfo, Token, WorkerInfo,
 };
 pub use tenon_protocol::{
-    Arg, Error, ErrorKind, Expiry, FromValue, IntoArgs, Quota, QuotaChanges, Quotas, Table, Typed,
-    Url, Value, ValueReader, limits, monitor,
+    Arg, Error, ErrorKind, Expiry, FromValue, IntoArgs, Quota, QuotaChanges, Quotas, Route, Routes,
+    Slot, Slots, Table, Typed, Url, Value, ValueReader, limits, monitor,
 };
 #[doc(hidden)]
 pub use tls::Tls;

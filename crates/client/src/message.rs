@@ -2,7 +2,7 @@
 
 use tenon_protocol::control::Command;
 use tenon_protocol::limits::{KEY_BYTES, REQUEST_BYTES, VALUE_BYTES};
-use tenon_protocol::{Operation, Step};
+use tenon_protocol::{Operation, Request, Step};
 
 use crate::{Error, ErrorKind, Result};
 
@@ -42,7 +42,7 @@ impl<'a> Message<'a> {
                 keys.try_for_each(|key| key_bytes(key).map(drop))?;
                 (bytes, true)
             }
-            Operation::Scan { .. } => (0, true),
+            Operation::Scan { slots, .. } => (slots.len(), true),
             Operation::Put { key, value, .. } => (key_bytes(key)? + value_bytes(value)?, false),
             Operation::Delete { key, .. }
             | Operation::Increment { key, .. }
@@ -58,10 +58,26 @@ impl<'a> Message<'a> {
         Ok(Self { body: Body::Operation(operation), requests: 1, bytes, repeatable })
     }
 
+    pub fn show_routes() -> Self {
+        Self::control(&Command::ShowRoutes).expect("it is within the limits")
+    }
+
+    #[inline]
+    pub fn is_sign_in(&self) -> bool {
+        matches!(self.body, Body::Control(Command::SignIn { .. }))
+    }
+
     /// Whether the server will let it take effect only once, however often it is sent.
     pub fn is_keyed(&self) -> bool {
         matches!(self.body, Body::Operation(Operation::Call { manner, .. }) if manner.once.is_some())
     }
+}
+
+/// The requests of a [`Body::Pipeline`].
+pub(crate) fn requests_of(mut encoded: &[u8]) -> impl Iterator<Item = Request<'_>> {
+    std::iter::from_fn(move || {
+        (!encoded.is_empty()).then(|| Request::decode(&mut encoded).expect("a pipeline encoded it"))
+    })
 }
 
 /// Appends a step to a commit, if both stay within the limits.

@@ -5,9 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use tenon_protocol::{List, Manner, Operation, Sink, limits};
 
-use crate::{
-    Client, Expiry, FromValue, Handle, IntoArgs, Page, Pipeline, Result, ValueReader, blocking,
-};
+use crate::{Client, Expiry, FromValue, Handle, IntoArgs, Pipeline, Result, ValueReader, blocking};
 
 macro_rules! operations {
     ($(
@@ -92,14 +90,6 @@ operations! {
     fn expire(key: impl AsRef<[u8]>, expiry: impl Into<Expiry>) -> bool
         = |table| Operation::Expire { table, key: key.as_ref(), expiry: expiry.into() };
 
-    /// Reads about `limit` keys with their values, from `cursor` on. A scan starts at cursor 0.
-    fn scan_page(cursor: u64, limit: u32) -> Page<(Vec<u8>, Vec<u8>)>
-        = |table| Operation::Scan { table: Some(table), slots: &[], cursor, limit, with_values: true };
-
-    /// Reads about `limit` keys, from `cursor` on. A scan starts at cursor 0.
-    fn scan_keys_page(cursor: u64, limit: u32) -> Page<Vec<u8>>
-        = |table| Operation::Scan { table: Some(table), slots: &[], cursor, limit, with_values: false };
-
     /// Runs `extension.function` as one transaction, and reads its result as a `T`.
     ///
     /// `args` is a tuple such as `("alice", "bob", 25)`, or a slice. Ask for a
@@ -109,7 +99,7 @@ operations! {
         = |_| Operation::Call {
             function: function.as_bytes(),
             args: List::checked(&encode_args(args)),
-            manner: Manner { is_typed: T::IS_TYPED, once: None },
+            manner: Manner { is_typed: T::IS_TYPED, once: None, waited_ms: 0 },
         };
 
     /// The same under an idempotency key, of 1 to 256 bytes. If a call of this function has
@@ -119,7 +109,7 @@ operations! {
         = |_| Operation::Call {
             function: function.as_bytes(),
             args: List::checked(&encode_args(args)),
-            manner: Manner { is_typed: T::IS_TYPED, once: Some(key.as_ref()) },
+            manner: Manner { is_typed: T::IS_TYPED, once: Some(key.as_ref()), waited_ms: 0 },
         };
 }
 

@@ -1,4 +1,4 @@
-//! Pipelines: requests that travel in one frame and take effect in the order given.
+//! Pipelines: requests that travel together and take effect in the order given.
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -9,7 +9,7 @@ use tenon_protocol::limits::REQUEST_BYTES;
 use tenon_protocol::{Operation, Request, RequestId, Session};
 
 use crate::client::unreadable;
-use crate::message::{Body, Message, within};
+use crate::message::{Body, Message, requests_of, within};
 use crate::{Client, Error, ErrorKind, FromValue, Result, Table};
 
 /// Requests that take effect in the order in which they were added.
@@ -67,9 +67,26 @@ impl Pipeline {
         if requests > 0 {
             let body = Body::Pipeline(&encoded);
             let message = Message { body, requests, bytes: encoded.len(), repeatable };
-            results = client.channel.exchange_all(&message, client.timeout()).await?;
+            results = client.router.exchange_all(&message, client.timeout()).await?;
         }
         Ok(Replies { pipeline: number, results })
+    }
+
+    /// The same, but only requests for the same slot keep their order. For a spread tenant that takes
+    /// one round trip a node, where [`run`](Self::run) takes one each time the node changes.
+    pub async fn run_by_node(mut self) -> Result<Replies> {
+        let mut requests: Vec<_> = requests_of(&self.encoded).enumerate().collect();
+        let map = self.client.router.map();
+        requests.sort_by_cached_key(|(_, request)| map.owner_number(request.operation).ok());
+        let mut sorted = Vec::with_capacity(self.encoded.len());
+        requests.iter().for_each(|(_, request)| request.encode(&mut sorted));
+        let places: Vec<_> = requests.into_iter().map(|(place, _)| place).collect();
+        self.encoded = sorted;
+
+        let Replies { pipeline, results } = self.run().await?;
+        let mut results: Vec<_> = places.into_iter().zip(results).collect();
+        results.sort_by_key(|(place, _)| *place);
+        Ok(Replies { pipeline, results: results.into_iter().map(|(_, result)| result).collect() })
     }
 
     pub(crate) fn add<T>(&mut self, operation: Operation) -> Handle<T> {

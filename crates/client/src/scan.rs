@@ -1,33 +1,9 @@
 //! Scans: the records of a table or of a tenant, a page at a time.
 
-use tenon_protocol::Operation;
-
-use crate::{Client, FromValue, Result, Table, ValueReader};
+use crate::pages::Walk;
+use crate::{Client, FromValue, Page, Result, Slots, Table, ValueReader};
 
 const PAGE_RECORDS: u32 = 1024;
-
-/// One page of a scan. It may be empty before the end.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Page<T> {
-    /// Keys, or keys with their values.
-    pub items: Vec<T>,
-    /// Where the next page starts, or `None` at the end.
-    pub next_cursor: Option<u64>,
-}
-
-impl FromValue for Page<(Vec<u8>, Vec<u8>)> {
-    fn read(input: &mut ValueReader) -> Result<Self> {
-        let (next_cursor, items) = FromValue::read(input)?;
-        Ok(Self { items, next_cursor })
-    }
-}
-
-impl FromValue for Page<Vec<u8>> {
-    fn read(input: &mut ValueReader) -> Result<Self> {
-        let (next_cursor, pairs): (_, Vec<(_, Option<Vec<u8>>)>) = FromValue::read(input)?;
-        Ok(Self { items: pairs.into_iter().map(|(key, _)| key).collect(), next_cursor })
-    }
-}
 
 /// A record with all that a put needs to make it again.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -55,16 +31,15 @@ impl FromValue for Page<Entry> {
     }
 }
 
-/// Walks records in no order, and meets every key that is present throughout.
+/// Walks records in no order, and meets each key that is present throughout exactly once.
 #[derive(Debug)]
 #[must_use = "a scan reads nothing until `next` is called"]
 pub struct Scan<T> {
     client: Client,
-    /// `None` stands for all.
-    table: Option<Table>,
-    with_values: bool,
+    walk: Walk,
     items: std::vec::IntoIter<T>,
-    cursor: Option<u64>,
+    /// The slots that are left, each set with its cursor. One is split when no node owns all of it.
+    parts: Vec<(Slots, u64)>,
 }
 
 impl Client {
@@ -86,7 +61,8 @@ impl Client {
 
 impl<T> Scan<T> {
     fn new(client: Client, table: Option<Table>, with_values: bool) -> Self {
-        Self { client, table, with_values, items: Vec::new().into_iter(), cursor: Some(0) }
+        let walk = Walk { table, with_values, limit: PAGE_RECORDS };
+        Self { client, walk, items: Vec::new().into_iter(), parts: vec![(Slots::all(), 0)] }
     }
 
     /// The next item, if the last page still has one.
@@ -101,12 +77,10 @@ where
 {
     /// The next item, or `None` at the end. After an error, it goes on from where it was.
     pub async fn next(&mut self) -> Result<Option<T>> {
-        while let (0, Some(cursor)) = (self.items.len(), self.cursor) {
-            let (table, with_values) = (self.table, self.with_values);
-            let scan =
-                Operation::Scan { table, slots: &[], cursor, limit: PAGE_RECORDS, with_values };
-            let page: Page<T> = self.client.request(scan).await?;
-            (self.items, self.cursor) = (page.items.into_iter(), page.next_cursor);
+        while self.items.len() == 0 && !self.parts.is_empty() {
+            let (page, read) = self.walk.take_page(&self.client, &mut self.parts).await?;
+            self.parts.extend(page.next_cursor.map(|cursor| (read, cursor)));
+            self.items = page.items.into_iter();
         }
         Ok(self.next_at_hand())
     }

@@ -163,7 +163,7 @@ impl Attempts {
             Err(error) if error.kind() == ErrorKind::Conflict => self.conflicts += 1,
             other => return other.map(|()| true),
         }
-        if self.conflicts >= transaction.client.channel.options().transaction_attempts {
+        if self.conflicts >= transaction.client.router.options().transaction_attempts {
             let message = format!(
                 "the transaction met a conflict in each of {} attempts; \
                  run it as a function, which the server never starves",

@@ -30,7 +30,7 @@ pub enum ErrorKind {
     Unavailable,
     /// The other end does not speak this protocol. The connection closes.
     Protocol,
-    /// The batch was routed by a view that is not the node's.
+    /// The node does not serve the request now, so it is to be routed again. The client does that.
     StaleView,
     /// No reply came, or the server could not make its outcome durable. It may or may not have taken effect.
     OutcomeUnknown,

@@ -15,7 +15,8 @@ use crate::{Error, List, Sink, Table};
 pub struct RequestId(pub u32);
 
 impl RequestId {
-    /// No request may use this id. An error under it is the server's reason for hanging up.
+    /// No request may use this id. An error under it is the server's reason for hanging up. If that is
+    /// [`StaleView`](crate::ErrorKind::StaleView), no unanswered request has changed anything.
     pub const CONNECTION: Self = Self(u32::MAX);
 }
 
@@ -95,24 +96,34 @@ pub struct Manner<'a> {
     pub is_typed: bool,
     /// An idempotency key.
     pub once: Option<&'a [u8]>,
+    /// How long ago a call that is being sent again was first sent. Its waits count from then.
+    pub waited_ms: u32,
 }
 
 impl<'a> Manner<'a> {
     const TYPED: u8 = 1;
     const ONCE: u8 = 2;
+    const WAITED: u8 = 4;
 
     fn encode(self, out: &mut Vec<u8>) {
+        let waited_ms = Some(self.waited_ms).filter(|ms| *ms > 0);
         out.push(
-            u8::from(self.is_typed) * Self::TYPED + u8::from(self.once.is_some()) * Self::ONCE,
+            u8::from(self.is_typed) * Self::TYPED
+                + u8::from(self.once.is_some()) * Self::ONCE
+                + u8::from(waited_ms.is_some()) * Self::WAITED,
         );
         self.once.into_iter().for_each(|key| out.item(key));
+        out.extend(waited_ms.into_iter().flat_map(u32::to_le_bytes));
     }
 
     #[inline]
     fn read(input: &mut Reader<'a>) -> Option<Self> {
-        let flags = input.u8().filter(|flags| (1..=Self::TYPED | Self::ONCE).contains(flags))?;
+        let known = 1..=Self::TYPED | Self::ONCE | Self::WAITED;
+        let flags = input.u8().filter(|flags| known.contains(flags))?;
         let once = if flags & Self::ONCE == 0 { None } else { Some(input.bytes()?) };
-        Some(Self { is_typed: flags & Self::TYPED != 0, once })
+        let waited_ms =
+            if flags & Self::WAITED == 0 { 0 } else { input.u32().filter(|ms| *ms > 0)? };
+        Some(Self { is_typed: flags & Self::TYPED != 0, once, waited_ms })
     }
 }
 
@@ -300,7 +311,13 @@ pub enum Step<'a> {
     Delete { table: Table, key: &'a [u8] },
 }
 
-impl Step<'_> {
+impl<'a> Step<'a> {
+    /// The key of its record.
+    pub fn key(self) -> &'a [u8] {
+        let (Self::Check { key, .. } | Self::Put { key, .. } | Self::Delete { key, .. }) = self;
+        key
+    }
+
     /// Appends the step to bytes that [`Steps::new`] will take.
     pub fn encode(&self, out: &mut Vec<u8>) {
         match *self {

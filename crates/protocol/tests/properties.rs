@@ -58,6 +58,15 @@ impl Fields {
             },
             Operation::Commit { steps: Steps::new(&steps).unwrap() },
             Operation::Call { function: key, args: list, manner: Default::default() },
+            Operation::Call {
+                function: key,
+                args: list,
+                manner: tenon_protocol::Manner {
+                    is_typed: number & 1 == 0,
+                    once: (number & 2 == 0).then_some(key),
+                    waited_ms: (number >> 32) as u32,
+                },
+            },
         ] {
             let (id, session) = (RequestId(number as u32), Session((number >> 32) as u16));
             check(Request { id, session, operation });

@@ -45,7 +45,7 @@ impl Extensions {
             _ => (Runner::new(Pace::Own)?, Default::default()),
         };
         args.encode(&mut encoded);
-        let manner = Manner { is_typed: T::IS_TYPED, once };
+        let manner = Manner { is_typed: T::IS_TYPED, once, waited_ms: 0 };
         let invocation = Invocation {
             args: List::checked(&encoded),
             routing_key: None,

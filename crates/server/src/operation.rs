@@ -96,7 +96,7 @@ impl Executor<'_> {
     ) -> Unfinished {
         match (prepared.path, &prepared.key) {
             (Path::Call(function, args, is_typed, is_read_only), key) => {
-                let manner = Manner { is_typed, once: None };
+                let manner = Manner { is_typed, once: None, waited_ms: 0 };
                 let invocation =
                     Invocation { args, routing_key: key.as_ref(), is_read_only, manner };
                 self.call((function, &grant.tenant), invocation, prepared.form, out)

@@ -1,7 +1,8 @@
 //! `tenon import`: stores records from JSON Lines.
 //!
 //! One thread reads the next batch while another commits the last. A batch is a transaction, so
-//! whatever stops an import, what it has stored is all the records up to some line.
+//! whatever stops an import, what it has stored is all the records up to some line. A spread tenant has
+//! no transactions across slots, so there a part of one more batch may be stored.
 
 use std::fs::File;
 use std::io::{self, Seek};
@@ -18,8 +19,8 @@ use tenon_client::blocking::Client;
 use tenon_client::{Entry, ErrorKind};
 
 use super::reader::Reader;
-use super::records;
-use crate::bulk::{self, BatchSize};
+use super::{records, store};
+use crate::bulk::BatchSize;
 use crate::target::Target;
 use crate::{output, progress};
 
@@ -48,7 +49,9 @@ impl Import {
             Some(total) => progress::records("importing", total),
             None => progress::counter("importing"),
         };
-        let (mut tally, interrupt) = (Tally::default(), Interrupt::watch()?);
+        let routes = client.routes().map_err(|it| stopped(it.into(), Tally::NOTHING))?;
+        let mut tally = Tally { is_spread: routes.is_spread, ..Tally::default() };
+        let interrupt = Interrupt::watch()?;
         let (sender, batches) = mpsc::sync_channel(0);
         let gathering = Gathering::default();
         let of_stream = total.is_none().then(|| gathering.clone());
@@ -145,8 +148,9 @@ struct Tally {
     expired: u64,
     /// The line of the last record that was counted.
     line: u64,
-    /// The last line of a batch that was sent and not answered.
+    /// The last line of a batch that was sent and not answered, or of which a part may be stored.
     unknown_to: Option<u64>,
+    is_spread: bool,
 }
 
 impl Tally {
@@ -162,10 +166,11 @@ impl Tally {
         loop {
             interrupt.check()?;
             match batches.recv_timeout(SLOW_PERIOD) {
-                Ok(Message::Batch(batch)) => self.store(client, batch)?,
+                Ok(Message::Batch(batch)) => self.store(client, batch, interrupt)?,
                 Ok(Message::End(end)) => return end,
                 Err(RecvTimeoutError::Timeout) => {
-                    self.store(client, of_stream.as_ref().map(Gathering::take).unwrap_or_default())?
+                    let batch = of_stream.as_ref().map(Gathering::take).unwrap_or_default();
+                    self.store(client, batch, interrupt)?
                 }
                 Err(RecvTimeoutError::Disconnected) => bail!("the thread that reads has failed"),
             }
@@ -173,21 +178,22 @@ impl Tally {
         }
     }
 
-    fn store(&mut self, client: &Client, mut batch: Batch) -> Result<()> {
+    fn store(&mut self, client: &Client, mut batch: Batch, interrupt: &Interrupt) -> Result<()> {
         let Some(&(last_line, _)) = batch.last() else { return Ok(()) };
         // To put a record that has expired would delete a live one of the same key.
         let (read, now_ms) = (batch.len(), SystemTime::UNIX_EPOCH.elapsed()?.as_millis() as u64);
         batch.retain(|(_, entry)| entry.expires_at_ms.is_none_or(|at_ms| at_ms > now_ms));
-        let committed: tenon_client::Result<()> = client.transaction(|tx| {
-            for (_, Entry { table, key, value, expires_at_ms }) in &batch {
-                tx.table(*table).put_expiring(key, value, bulk::expiry(*expires_at_ms));
-            }
-            Ok(())
-        });
-        if committed.as_ref().is_err_and(|error| error.kind() == ErrorKind::OutcomeUnknown) {
-            self.unknown_to = Some(last_line);
-        }
-        committed?;
+        let entries = batch.iter().map(|(_, entry)| entry);
+        let outcome = match self.is_spread {
+            true => store::one_by_one(client, entries, interrupt),
+            false => store::together(client, entries).map_err(Into::into),
+        };
+        let is_unknown = |cause: &anyhow::Error| {
+            let kind = cause.downcast_ref().map(tenon_client::Error::kind);
+            self.is_spread || kind == Some(ErrorKind::OutcomeUnknown)
+        };
+        self.unknown_to = outcome.as_ref().is_err_and(is_unknown).then_some(last_line);
+        outcome?;
         self.stored += batch.len() as u64;
         self.expired += (read - batch.len()) as u64;
         self.line = last_line;
@@ -204,7 +210,9 @@ impl Tally {
     fn after_failure(&self) -> String {
         let (line, next) = (self.line, self.line + 1);
         let done = format!("lines 1 to {line} were imported ({})", self.counts());
-        let unknown = |to| format!("either all or none of lines {next} to {to} were");
+        let some = if self.is_spread { "any" } else { "either all or none" };
+        let were = if self.is_spread { "may have been" } else { "were" };
+        let unknown = |to| format!("{some} of lines {next} to {to} {were}");
         let state = match (line, self.unknown_to) {
             (0, None) => return Self::NOTHING.to_owned(),
             (0, Some(to)) => format!("{} imported", unknown(to)),

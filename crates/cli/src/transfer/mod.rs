@@ -4,6 +4,7 @@ mod export;
 mod format;
 mod import;
 mod reader;
+mod store;
 
 pub use export::export;
 pub use import::Import;

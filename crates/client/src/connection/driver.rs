@@ -19,11 +19,25 @@ const SWEEP_INTERVAL: Duration = Duration::from_millis(5);
 /// The write buffer gives back what it grew beyond this.
 const KEPT_BYTES: usize = 1 << 20;
 
+/// A node that owes replies is looked at this often. After so many looks with no byte from it, it is
+/// pinged, since its requests may only be slow; and after so many it is silent.
+const PULSE: Duration = Duration::from_millis(200);
+const PULSES_TO_PING: u32 = 2;
+const PULSES_TO_SILENCE: u32 = 5;
+
 pub(super) struct Driver(pub Arc<Shared>);
 
 impl Driver {
-    pub async fn run(self, mut socket: Socket) {
-        let mut failures = 0u32;
+    /// Makes the first socket too, unless it is given.
+    pub async fn run(self, first: Option<Socket>) {
+        let mut failures = 0;
+        let mut socket = match first {
+            Some(socket) => socket,
+            None => tokio::select! {
+                socket = self.connect(&mut failures) => socket,
+                never = self.lose_patience() => match never {},
+            },
+        };
         loop {
             let since = Instant::now();
             let cause = self.serve(socket).await;
@@ -31,15 +45,31 @@ impl Driver {
             if since.elapsed() > LONGEST_PAUSE {
                 failures = 0;
             }
-            socket = loop {
-                failures = failures.saturating_add(1);
-                backoff::pause(failures, LONGEST_PAUSE).await;
-                match self.reconnect().await {
-                    Ok(socket) => break socket,
-                    Err(cause) => self.0.state.lock().link = Link::Down(cause),
-                }
-            };
+            socket = self.connect(&mut failures).await;
         }
+    }
+
+    async fn connect(&self, failures: &mut u32) -> Socket {
+        loop {
+            *failures = failures.saturating_add(1);
+            backoff::pause(*failures, LONGEST_PAUSE).await;
+            match self.try_connect().await {
+                Ok(socket) => return socket,
+                Err(cause) => self.0.set_link(self.0.state.lock(), Link::Down(cause)),
+            }
+        }
+    }
+
+    /// Counts a node as down when the first attempt to reach it takes long.
+    async fn lose_patience(&self) -> Infallible {
+        tokio::time::sleep(PULSE).await;
+        {
+            let state = self.0.state.lock();
+            if matches!(state.link, Link::Opening) {
+                self.0.set_link(state, Link::Down(self.0.silence()));
+            }
+        }
+        std::future::pending().await
     }
 
     /// Uses a socket until it fails, and returns why it did.
@@ -50,20 +80,50 @@ impl Driver {
             cause = self.read(frames) => cause,
             never = self.write(writer) => match never {},
             cause = self.keep_deadlines() => cause,
+            cause = self.watch() => cause,
         }
     }
 
     async fn read(&self, mut frames: Frames) -> Error {
         let mut released = Released::default();
         loop {
-            let delivered = frames.next().await.and_then(|frame| {
-                let mut state = self.0.state.lock();
-                state.overdue_since = None;
-                state.ledger.deliver(&frame, &mut released)
-            });
+            let frame = frames.next(|| self.note_bytes()).await;
+            let delivered =
+                frame.and_then(|frame| self.0.state.lock().ledger.deliver(&frame, &mut released));
             self.release(&mut released);
             if let Err(cause) = delivered {
                 return cause;
+            }
+        }
+    }
+
+    fn note_bytes(&self) {
+        let mut state = self.0.state.lock();
+        (state.overdue_since, state.quiet_pulses) = (None, 0);
+        if matches!(state.link, Link::Silent) {
+            self.0.set_link(state, Link::Up);
+        }
+    }
+
+    /// In a cluster, notices a node that has stopped answering. Returns if it has been given up.
+    async fn watch(&self) -> Error {
+        self.0.site.is_cluster.wait().await;
+        let mut released = Released::default();
+        loop {
+            tokio::time::sleep(PULSE).await;
+            let mut state = self.0.state.lock();
+            if state.is_given_up && matches!(state.link, Link::Silent) {
+                return self.0.silence();
+            }
+            state.is_given_up = false;
+            state.quiet_pulses = if state.ledger.is_owed() { state.quiet_pulses + 1 } else { 0 };
+            if state.quiet_pulses == PULSES_TO_PING {
+                state.ledger.ping(after(Instant::now(), Duration::MAX));
+                self.0.queued.notify_one();
+            } else if state.quiet_pulses == PULSES_TO_SILENCE {
+                state.ledger.rouse_all(&mut released);
+                self.0.set_link(state, Link::Silent);
+                self.release(&mut released);
             }
         }
     }
@@ -112,24 +172,23 @@ impl Driver {
         }
         let suspect = sweep.any_overdue && !sweep.building;
         state.overdue_since = suspect.then(|| state.overdue_since.unwrap_or(now));
-        let give_up = state.overdue_since.map(|since| after(since, self.0.options.connect_timeout));
+        let give_up =
+            state.overdue_since.map(|since| after(since, self.0.site.options.connect_timeout));
         let next = sweep.next_deadline.into_iter().chain(give_up).min();
         state.alarm = next.unwrap_or(after(now, Duration::MAX)).max(now + SWEEP_INTERVAL);
         give_up.is_some_and(|give_up| give_up <= now)
     }
 
-    async fn reconnect(&self) -> Result<Socket, Error> {
-        let Shared { endpoint, options, state, link_changed, .. } = &*self.0;
+    async fn try_connect(&self) -> Result<Socket, Error> {
+        let Shared { endpoint, site, state, .. } = &*self.0;
         let sign_ins = state.lock().ledger.sessions.sign_ins();
-        let (socket, mut refusals) =
-            Socket::open(endpoint, &sign_ins, options.connect_timeout).await?;
+        let (socket, answers) =
+            Socket::open(endpoint, &sign_ins, site.options.connect_timeout).await?;
         let mut state = state.lock();
-        for (session, sign_in) in &sign_ins {
-            state.ledger.sessions.note(*session, sign_in, refusals.remove(session));
+        for ((session, sign_in), answer) in sign_ins.iter().zip(answers) {
+            state.ledger.sessions.note(*session, sign_in, answer.err());
         }
-        state.link = Link::Up;
-        drop(state);
-        link_changed.notify_waiters();
+        self.0.set_link(state, Link::Up);
         Ok(socket)
     }
 
@@ -137,9 +196,8 @@ impl Driver {
         let mut released = Released::default();
         let mut state = self.0.state.lock();
         state.ledger.lose_all(&cause, &mut released);
-        state.overdue_since = None;
-        state.link = link(cause);
-        drop(state);
+        (state.overdue_since, state.quiet_pulses, state.is_given_up) = (None, 0, false);
+        self.0.set_link(state, link(cause));
         self.release(&mut released);
     }
 
@@ -153,6 +211,5 @@ impl Drop for Driver {
     fn drop(&mut self) {
         let cause = "the runtime that made this client has shut down; connect again";
         self.disconnect(Error::new(ErrorKind::Unavailable, cause), Link::Closed);
-        self.0.link_changed.notify_waiters();
     }
 }

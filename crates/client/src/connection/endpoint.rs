@@ -7,6 +7,7 @@ use tokio::net::TcpStream;
 
 use crate::{Error, ErrorKind, Options, Result, Tls, Url};
 
+#[derive(Clone)]
 pub(crate) struct Endpoint {
     pub address: String,
     tls: Option<Tls>,
@@ -19,6 +20,12 @@ pub(super) struct Writer(Box<dyn AsyncWrite + Send + Unpin>);
 impl Endpoint {
     pub fn new(url: &Url, options: &Options) -> Result<Self> {
         Ok(Self { address: url.address.clone(), tls: Tls::for_url(url, options)? })
+    }
+
+    /// Another node of the same cluster.
+    pub fn for_node(&self, address: &str) -> Result<Self> {
+        let tls = self.tls.as_ref().map(|tls| tls.for_node(address)).transpose()?;
+        Ok(Self { address: address.to_owned(), tls })
     }
 
     pub fn is_tls(&self) -> bool {

@@ -9,6 +9,7 @@ use tenon_protocol::control::Command;
 use tenon_protocol::reply::Reply;
 use tenon_protocol::{RequestId, Session};
 
+use super::Envelope;
 use super::outbox::Outbox;
 use super::sessions::Sessions;
 use crate::message::{Body, Message};
@@ -22,10 +23,10 @@ const CANCEL_TIME: Duration = Duration::from_millis(250);
 pub(super) const CANCEL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// What became of a request.
-pub(super) enum Outcome {
+pub(crate) enum Outcome {
     /// The server's reply, or a timeout.
     Final(Result<Bytes>),
-    /// The connection ended before the request left.
+    /// The connection ended before the request left, or the server has said that it did not run.
     NotSent,
     /// The connection ended after it may have left.
     Lost(Error),
@@ -123,15 +124,15 @@ impl Ledger {
         message: &Message,
         session: Session,
         permits: u32,
-        deadline: Instant,
+        envelope: Envelope,
         mut each_id: impl FnMut(RequestId),
-    ) -> Result<()> {
-        let is_sign_in = matches!(message.body, Body::Control(Command::SignIn { .. }));
-        self.sessions.hold(session, message.requests, is_sign_in)?;
+    ) {
+        let is_sign_in = message.is_sign_in();
+        self.sessions.hold(session, message.requests);
         let is_push = matches!(message.body, Body::Control(Command::Push { .. }));
         let round = self.outbox.round;
         let mut left = message.requests;
-        self.outbox.add(message, session, |is_call| {
+        self.outbox.add(message, envelope, session, |is_call| {
             // The last request of a pipeline is the last to run, so it carries the permits.
             left -= 1;
             let permits = if left == 0 { permits } else { 0 };
@@ -139,7 +140,7 @@ impl Ledger {
                 session,
                 round,
                 permits,
-                deadline,
+                deadline: envelope.deadline,
                 is_push,
                 is_sign_in,
                 followers: left as u32,
@@ -151,7 +152,28 @@ impl Ledger {
             each_id(id);
             id
         });
-        Ok(())
+    }
+
+    /// Queues a request that any live node answers at once, and for which nobody waits.
+    pub fn ping(&mut self, deadline: Instant) {
+        let Some(session) = self.sessions.any() else { return };
+        let (message, mut ping) = (Message::show_routes(), None);
+        self.add(&message, session, 0, Envelope::new(deadline), |id| ping = Some(id));
+        ping.into_iter().for_each(|id| _ = self.leave(id));
+    }
+
+    /// Whether the server owes any reply.
+    pub fn is_owed(&self) -> bool {
+        self.slots.iter().any(|(_, slot)| slot.debt.is_some())
+    }
+
+    /// Has every caller look at its request again.
+    pub fn rouse_all(&mut self, released: &mut Released) {
+        for (_, slot) in &mut self.slots {
+            if let Caller::Waiting(waker) = &mut slot.caller {
+                released.wakers.extend(waker.take());
+            }
+        }
     }
 
     /// Takes a request's outcome, or leaves `waker` to be woken when there is one.
@@ -204,8 +226,8 @@ impl Ledger {
         let lost = unknown(&format!("the connection was lost ({cause})"));
         let owed = self.slots.iter().filter_map(|(key, slot)| Some((key, slot.debt?.round)));
         for (key, round) in owed.collect::<Vec<_>>() {
-            let sent = round < self.outbox.round;
-            let outcome = if sent { Outcome::Lost(lost.clone()) } else { Outcome::NotSent };
+            let may_have_run = round < self.outbox.round && cause.kind() != ErrorKind::StaleView;
+            let outcome = if may_have_run { Outcome::Lost(lost.clone()) } else { Outcome::NotSent };
             self.settle(key, outcome, released);
         }
         (self.outbox, self.repeated) = (Outbox::default(), None);

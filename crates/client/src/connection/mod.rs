@@ -1,45 +1,71 @@
-//! A connection as its callers see it: wait for room, queue a message, wait for the outcome.
+//! A connection to one node, and the state that its callers and its task share.
 //!
 //! Callers encode into one buffer under one lock, and the [`driver`] writes what has gathered. The
 //! connection keeps no copy of what it has sent: a caller that may resend encodes it again.
 
+mod channel;
 mod driver;
 mod endpoint;
 mod ledger;
 mod outbox;
 mod sessions;
 mod socket;
+mod ticket;
 
-use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
-use bytes::Bytes;
-use parking_lot::Mutex;
-use tenon_protocol::control::Command;
-use tenon_protocol::{RequestId, Session};
-use tokio::sync::{Notify, Semaphore, SemaphorePermit};
+use parking_lot::{Mutex, MutexGuard};
+use tenon_protocol::control::{self, Command};
+use tenon_protocol::frame::View;
+use tokio::runtime::Handle;
+use tokio::sync::{Notify, Semaphore, SetOnce};
 use tokio::task::AbortHandle;
-use tokio::time::timeout_at;
 
+pub(crate) use self::channel::Channel;
 use self::driver::Driver;
-use self::endpoint::Endpoint;
-use self::ledger::{CANCEL_INTERVAL, Ledger, Outcome};
+pub(crate) use self::endpoint::Endpoint;
+use self::ledger::Ledger;
+pub(crate) use self::ledger::Outcome;
 use self::socket::Socket;
-use crate::message::Message;
-use crate::{Error, ErrorKind, Options, Result, Url, backoff};
+pub(crate) use self::ticket::Ticket;
+use crate::{Error, ErrorKind, Options, Result, Routes};
 
-/// How often a repeatable message is sent again after losing its reply.
-const RESENDS: u32 = 3;
+/// What all the connections of one client have in common.
+pub(crate) struct Site {
+    pub options: Options,
+    /// Where their tasks run.
+    pub runtime: Handle,
+    /// Set once any routes have listed nodes. Until then nothing is routed, and no node is watched.
+    pub is_cluster: SetOnce<()>,
+}
 
-/// The longest pause before a request that was refused for the tenant's rate is sent again.
-const LONGEST_RATE_PAUSE: Duration = Duration::from_millis(250);
+/// How one attempt at a message is made.
+#[derive(Clone, Copy)]
+pub(crate) struct Envelope {
+    pub view: View,
+    pub deadline: Instant,
+    /// When its first request was first sent, if that is being sent again. A call tells the node.
+    pub first_sent: Option<Instant>,
+}
+
+impl Envelope {
+    #[inline]
+    pub fn new(deadline: Instant) -> Self {
+        Self { view: View::ANY, deadline, first_sent: None }
+    }
+}
+
+/// It is made again whenever it is lost, and closes when its last [`Channel`] goes.
+pub(crate) struct Connection {
+    shared: Arc<Shared>,
+    driver: AbortHandle,
+}
 
 /// What the callers and the driver share.
 struct Shared {
     endpoint: Endpoint,
-    options: Options,
+    site: Arc<Site>,
     state: Mutex<State>,
     /// One permit a byte in flight. Each request takes at least `request_permits`, which bounds
     /// their number with the same count.
@@ -58,54 +84,78 @@ struct State {
     alarm: Instant,
     /// When a request was first found overdue, if the server has said nothing since.
     overdue_since: Option<Instant>,
+    /// How often the driver has found replies owed since the node last said anything.
+    quiet_pulses: u32,
+    /// The node is silent and has left the cluster, so its replies are not worth waiting for.
+    is_given_up: bool,
 }
 
 /// Whether messages can be queued, and if not, why.
 enum Link {
+    /// The first attempt to connect has only just begun.
+    Opening,
     Up,
+    /// The socket is open, but the node does not even answer a ping.
+    Silent,
     Down(Error),
     Closed(Error),
 }
 
-/// Closes the connection when its last session goes.
-struct Running(AbortHandle);
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        self.0.abort();
+impl Link {
+    fn is_in_trouble(&self) -> bool {
+        matches!(self, Self::Silent | Self::Down(_))
     }
 }
 
-/// One session on a connection.
-pub(crate) struct Channel {
-    shared: Arc<Shared>,
-    session: Session,
-    running: Arc<Running>,
-}
+impl Connection {
+    /// Connects now. In one round trip it signs in and asks for the routes, which may be refused.
+    pub async fn first(
+        endpoint: Endpoint,
+        site: Arc<Site>,
+        sign_in: Command,
+    ) -> Result<(Channel, Option<Routes>)> {
+        let mut ledger = Ledger::default();
+        let session = ledger.sessions.open(sign_in.clone())?;
+        let commands = [(session, sign_in), (session, Command::ShowRoutes)];
+        let (socket, answers) =
+            Socket::open(&endpoint, &commands, site.options.connect_timeout).await?;
+        answers[0].clone()?;
+        ledger.sessions.admit(session);
+        let routes = answers[1].as_ref().ok().and_then(|it| control::decode_answer(it).ok());
+        Ok((Channel::new(Self::start(endpoint, site, ledger, Some(socket)), session), routes))
+    }
 
-impl Channel {
-    /// Makes a connection, with `url` signed in as its first session.
-    pub async fn connect(url: &Url, options: Options) -> Result<Self> {
-        let sign_in = sign_in_command(url);
-        Message::control(&sign_in)?;
+    /// Connects in the background, for as long as that takes.
+    pub fn further(endpoint: Endpoint, site: Arc<Site>, sign_in: Command) -> Result<Channel> {
         let mut ledger = Ledger::default();
         let session = ledger.sessions.open(sign_in)?;
-        let endpoint = Endpoint::new(url, &options)?;
-        let (socket, mut refusals) =
-            Socket::open(&endpoint, &ledger.sessions.sign_ins(), options.connect_timeout).await?;
-        refusals.remove(&session).map_or(Ok(()), Err)?;
+        Ok(Channel::new(Self::start(endpoint, site, ledger, None), session))
+    }
 
+    fn start(
+        endpoint: Endpoint,
+        site: Arc<Site>,
+        ledger: Ledger,
+        socket: Option<Socket>,
+    ) -> Arc<Self> {
         // A semaphore has fewer than 32 bits on some targets.
         let most_permits = u32::try_from(Semaphore::MAX_PERMITS).unwrap_or(u32::MAX);
-        let bytes = options.in_flight_bytes.clamp(1, most_permits);
-        let requests = options.in_flight_requests.clamp(1, bytes);
+        let bytes = site.options.in_flight_bytes.clamp(1, most_permits);
+        let requests = site.options.in_flight_requests.clamp(1, bytes);
         let request_permits = bytes / requests;
         let all_permits = request_permits * requests;
-        let alarm = after(Instant::now(), Duration::MAX);
+        let state = State {
+            link: if socket.is_some() { Link::Up } else { Link::Opening },
+            ledger,
+            alarm: after(Instant::now(), Duration::MAX),
+            overdue_since: None,
+            quiet_pulses: 0,
+            is_given_up: false,
+        };
         let shared = Arc::new(Shared {
             endpoint,
-            options,
-            state: Mutex::new(State { link: Link::Up, ledger, alarm, overdue_since: None }),
+            site,
+            state: Mutex::new(state),
             room: Semaphore::new(all_permits as usize),
             request_permits,
             all_permits,
@@ -113,273 +163,71 @@ impl Channel {
             alarm_moved: Notify::new(),
             link_changed: Notify::new(),
         });
-        let driver = tokio::spawn(Driver(shared.clone()).run(socket));
-        Ok(Self { shared, session, running: Arc::new(Running(driver.abort_handle())) })
+        let driver = shared.site.runtime.spawn(Driver(shared.clone()).run(socket)).abort_handle();
+        Arc::new(Self { shared, driver })
     }
 
-    /// Adds a session to this one's connection.
-    pub async fn sign_in(&self, url: &Url, timeout: Duration) -> Result<Self> {
-        if url.is_tls && !self.endpoint().is_tls() {
-            let message =
-                "the URL asks for TLS, which this connection lacks; connect with it instead";
-            return Err(Error::new(ErrorKind::Invalid, message));
-        }
-        let sign_in = sign_in_command(url);
-        let message = Message::control(&sign_in)?;
-        let session = self.shared.state.lock().ledger.sessions.open(sign_in.clone())?;
-        let channel = Self { shared: self.shared.clone(), session, running: self.running.clone() };
-        channel.exchange(&message, timeout).await?;
-        Ok(channel)
+    /// Adds a session, which signs in before its first request.
+    pub fn join(self: &Arc<Self>, sign_in: Command) -> Result<Channel> {
+        let session = self.shared.state.lock().ledger.sessions.open(sign_in)?;
+        Ok(Channel::new(self.clone(), session))
     }
 
-    pub fn endpoint(&self) -> &Endpoint {
-        &self.shared.endpoint
+    pub fn address(&self) -> &str {
+        &self.shared.endpoint.address
     }
 
-    pub fn options(&self) -> &Options {
-        &self.shared.options
+    pub fn is_up(&self) -> bool {
+        matches!(self.shared.state.lock().link, Link::Up)
     }
 
-    /// Sends one request and returns its encoded result.
-    pub async fn exchange(&self, message: &Message<'_>, timeout: Duration) -> Result<Bytes> {
-        let deadline = after(Instant::now(), timeout);
-        let (mut resends, mut refusals, mut lost) = (0, 0, None);
-        // What keeps a keyed call from running again says nothing of its first run.
-        let doubt = |lost: &Option<Error>, error: Error| match (lost, error.kind()) {
-            (None, _) | (_, ErrorKind::Function | ErrorKind::Panic | ErrorKind::Invalid) => error,
-            (Some(lost), _) => {
-                Error::new(lost.kind(), format!("{lost}; sending it again failed: {error}"))
-            }
-        };
+    /// Whether the node is down or silent.
+    pub fn is_in_trouble(&self) -> bool {
+        self.shared.state.lock().link.is_in_trouble()
+    }
+
+    /// Waits until it is.
+    pub async fn trouble(&self) {
         loop {
-            let mut id = None;
-            self.queue(message, deadline, |new| id = Some(new))
-                .await
-                .map_err(|it| doubt(&lost, it))?;
-            match (Ticket { shared: &self.shared, id }).await {
-                Outcome::Lost(cause) if message.is_keyed() && Instant::now() < deadline => {
-                    lost = Some(cause)
-                }
-                Outcome::Final(Err(refusal))
-                    if self.options().waits_for_rate
-                        && refusal.is_over_rate()
-                        && Instant::now() + LONGEST_RATE_PAUSE < deadline =>
-                {
-                    refusals += 1;
-                    Box::pin(backoff::pause(refusals, LONGEST_RATE_PAUSE)).await;
-                    continue;
-                }
-                outcome => {
-                    if let Some(result) = conclude(outcome, message, resends) {
-                        return result.map_err(|error| doubt(&lost, error));
-                    }
-                }
+            let changed = self.shared.link_changed.notified();
+            if self.is_in_trouble() {
+                return;
             }
-            resends += 1;
+            changed.await;
         }
     }
 
-    /// Sends a pipeline and returns its encoded results. After an error, no request took effect.
-    pub async fn exchange_all(
-        &self,
-        message: &Message<'_>,
-        timeout: Duration,
-    ) -> Result<Vec<Result<Bytes>>> {
-        let deadline = after(Instant::now(), timeout);
-        let mut resends = 0;
-        loop {
-            let mut tickets = Vec::with_capacity(message.requests);
-            let shared = &*self.shared;
-            self.queue(message, deadline, |id| tickets.push(Ticket { shared, id: Some(id) }))
-                .await?;
-            // A frame leaves whole or not at all, so a write is resent only if nothing has run.
-            let mut results = Vec::with_capacity(message.requests);
-            for ticket in tickets {
-                results.extend(conclude(ticket.await, message, resends));
-            }
-            if results.len() == message.requests {
-                return Ok(results);
-            }
-            resends += 1;
-        }
-    }
-
-    /// Queues a message once the session is signed in. After an error, it was not queued.
-    #[inline]
-    async fn queue(
-        &self,
-        message: &Message<'_>,
-        deadline: Instant,
-        mut each_id: impl FnMut(RequestId),
-    ) -> Result<()> {
-        loop {
-            match self.queue_unless_refused(message, deadline, &mut each_id).await {
-                // The tenant had too many connections, or was suspended, when this one was made again.
-                Err(refusal)
-                    if matches!(refusal.kind(), ErrorKind::Limit | ErrorKind::Suspended) =>
-                {
-                    Box::pin(self.sign_in_again(deadline)).await?;
-                }
-                queued => return queued,
-            }
-        }
-    }
-
-    async fn sign_in_again(&self, deadline: Instant) -> Result<()> {
-        let sign_in = self.shared.state.lock().ledger.sessions.sign_in_of(self.session);
-        let mut id = None;
-        self.queue_unless_refused(&Message::control(&sign_in)?, deadline, |new| id = Some(new))
-            .await?;
-        match (Ticket { shared: &self.shared, id }).await {
-            Outcome::Final(Err(error)) if error.kind() == ErrorKind::OutcomeUnknown => {
-                Err(not_sent("signing in again was not answered in time"))
-            }
-            Outcome::Final(answer) => answer.map(drop),
-            // The next connection signs every session in.
-            Outcome::NotSent | Outcome::Lost(_) => Ok(()),
-        }
-    }
-
-    /// Waits for room and a connection. A session that the connection refused fails with that.
-    #[inline]
-    async fn queue_unless_refused(
-        &self,
-        message: &Message<'_>,
-        deadline: Instant,
-        mut each_id: impl FnMut(RequestId),
-    ) -> Result<()> {
-        let shared = &*self.shared;
-        let least = message.requests.saturating_mul(shared.request_permits as usize);
-        let permits = message.bytes.max(least).min(shared.all_permits as usize) as u32;
-        // Waiting needs a timer. It is boxed to keep the future of every other request small.
-        let room = match shared.room.try_acquire_many(permits) {
-            Ok(room) => room,
-            Err(_) => Box::pin(shared.wait_for_room(permits, deadline)).await?,
-        };
-        while !self.try_queue(message, permits, deadline, &mut each_id)? {
-            Box::pin(shared.wait_for_link(deadline)).await?;
-        }
-        room.forget();
-        Ok(())
-    }
-
-    /// Queues a message unless the connection is down.
-    #[inline]
-    fn try_queue(
-        &self,
-        message: &Message,
-        permits: u32,
-        deadline: Instant,
-        each_id: impl FnMut(RequestId),
-    ) -> Result<bool> {
-        let mut state = self.shared.state.lock();
-        if !matches!(state.link, Link::Up) {
-            return Ok(false);
-        }
-        let first = state.ledger.outbox.is_empty();
-        state.ledger.add(message, self.session, permits, deadline, each_id)?;
-        let sooner = deadline < state.alarm;
-        if sooner {
-            state.alarm = deadline;
-        }
-        drop(state);
-        if first {
-            self.shared.queued.notify_one();
-        }
-        if sooner {
-            self.shared.alarm_moved.notify_one();
-        }
-        Ok(true)
+    /// Ends the socket soon, with all that is in flight, if the node is still silent then.
+    pub fn give_up(&self) {
+        self.shared.state.lock().is_given_up = true;
     }
 }
 
-impl Drop for Channel {
+impl Drop for Connection {
     fn drop(&mut self) {
-        self.shared.state.lock().ledger.sessions.release(self.session);
+        self.driver.abort();
     }
 }
 
 impl Shared {
-    /// Gives up a request. A call is cancelled, and the driver repeats that until it is answered.
-    fn abandon(&self, id: RequestId) {
-        let mut state = self.state.lock();
-        if state.ledger.abandon(id) {
-            state.alarm = state.alarm.min(Instant::now() + CANCEL_INTERVAL);
-            drop(state);
-            self.queued.notify_one();
-            self.alarm_moved.notify_one();
-        }
+    fn set_link(&self, mut state: MutexGuard<State>, link: Link) {
+        state.link = link;
+        drop(state);
+        self.link_changed.notify_waiters();
     }
 
-    async fn wait_for_room(&self, permits: u32, deadline: Instant) -> Result<SemaphorePermit<'_>> {
-        let room = timeout_at(deadline.into(), self.room.acquire_many(permits)).await;
-        room.ok()
-            .and_then(Result::ok)
-            .ok_or_else(|| not_sent("too many earlier requests are still unanswered"))
+    fn silence(&self) -> Error {
+        let message = format!("the node at {} does not answer", self.endpoint.address);
+        Error::new(ErrorKind::Unavailable, message)
     }
-
-    async fn wait_for_link(&self, deadline: Instant) -> Result<()> {
-        loop {
-            let changed = self.link_changed.notified();
-            match &self.state.lock().link {
-                Link::Up => return Ok(()),
-                Link::Down(_) if Instant::now() < deadline => {}
-                Link::Down(cause) | Link::Closed(cause) => return Err(not_sent(cause.message())),
-            }
-            _ = timeout_at(deadline.into(), changed).await;
-        }
-    }
-}
-
-/// The claim on one request's outcome.
-struct Ticket<'a> {
-    shared: &'a Shared,
-    /// `None` once the outcome is collected.
-    id: Option<RequestId>,
-}
-
-impl Future for Ticket<'_> {
-    type Output = Outcome;
-
-    #[inline]
-    fn poll(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<Outcome> {
-        let id = self.id.expect("a ticket is awaited once");
-        let outcome = ready!(self.shared.state.lock().ledger.collect(id, context.waker()));
-        self.id = None;
-        Poll::Ready(outcome)
-    }
-}
-
-impl Drop for Ticket<'_> {
-    #[inline]
-    fn drop(&mut self) {
-        if let Some(id) = self.id {
-            self.shared.abandon(id);
-        }
-    }
-}
-
-/// The rule "never twice": a request's result, or `None` if it is to be sent again.
-#[inline]
-fn conclude(outcome: Outcome, message: &Message, resends: u32) -> Option<Result<Bytes>> {
-    match outcome {
-        Outcome::Final(result) => Some(result),
-        Outcome::NotSent => None,
-        Outcome::Lost(_) if message.repeatable && resends < RESENDS => None,
-        Outcome::Lost(error) => Some(Err(error)),
-    }
-}
-
-fn sign_in_command(url: &Url) -> Command {
-    Command::SignIn { name: url.name.clone(), token: url.token.clone() }
 }
 
 /// Adds a timeout to a time, with a year standing in for anything longer.
 #[inline]
-fn after(start: Instant, timeout: Duration) -> Instant {
+pub(crate) fn after(start: Instant, timeout: Duration) -> Instant {
     start + timeout.min(Duration::from_secs(365 * 24 * 60 * 60))
 }
 
-fn not_sent(cause: &str) -> Error {
+pub(crate) fn not_sent(cause: &str) -> Error {
     Error::new(ErrorKind::Unavailable, format!("the request was not sent: {cause}"))
 }

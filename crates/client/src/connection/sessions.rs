@@ -14,8 +14,14 @@ struct Entry {
     /// Its handle and its unanswered requests. Were the number reused while a request is out, the
     /// request might run as the next tenant.
     holds: usize,
-    /// Why the server would not sign it in on the present connection.
-    refusal: Option<Error>,
+    admission: Admission,
+}
+
+/// What the present connection has made of a session's sign-in.
+pub(super) enum Admission {
+    Unasked,
+    Admitted,
+    Refused(Error),
 }
 
 impl Sessions {
@@ -26,17 +32,23 @@ impl Sessions {
             let message = "a connection carries at most 65536 sign-ins; open another connection";
             Error::new(ErrorKind::Limit, message)
         })?;
-        entry.insert(Entry { sign_in, holds: 1, refusal: None });
+        entry.insert(Entry { sign_in, holds: 1, admission: Admission::Unasked });
         Ok(Session(number))
     }
 
-    /// Adds holds for requests. A session that was refused may only sign in.
+    /// Adds holds for requests.
     #[inline]
-    pub fn hold(&mut self, session: Session, requests: usize, is_sign_in: bool) -> Result<()> {
-        let entry = &mut self.0[session.0.into()];
-        entry.refusal.clone().filter(|_| !is_sign_in).map_or(Ok(()), Err)?;
-        entry.holds += requests;
-        Ok(())
+    pub fn hold(&mut self, session: Session, requests: usize) {
+        self.0[session.0.into()].holds += requests;
+    }
+
+    #[inline]
+    pub fn admission(&self, session: Session) -> &Admission {
+        &self.0[session.0.into()].admission
+    }
+
+    pub fn any(&self) -> Option<Session> {
+        self.0.iter().next().map(|(key, _)| Session(key as u16))
     }
 
     #[inline]
@@ -54,7 +66,7 @@ impl Sessions {
 
     /// Notes that the present connection has signed a held session in.
     pub fn admit(&mut self, session: Session) {
-        self.0[session.0.into()].refusal = None;
+        self.0[session.0.into()].admission = Admission::Admitted;
     }
 
     /// What a new connection must send first.
@@ -67,7 +79,7 @@ impl Sessions {
         if let Some(entry) = self.0.get_mut(session.0.into())
             && entry.sign_in == *sign_in
         {
-            entry.refusal = refusal;
+            entry.admission = refusal.map_or(Admission::Admitted, Admission::Refused);
         }
     }
 }

@@ -1,6 +1,5 @@
 //! One connection: making it, signing in on it, and cutting its input into frames.
 
-use std::collections::HashMap;
 use std::io;
 use std::time::Duration;
 
@@ -26,56 +25,57 @@ pub(super) struct Socket {
     pub writer: Writer,
 }
 
-/// The sign-ins that the server refused, and why.
-pub(super) type Refusals = HashMap<Session, Error>;
-
 impl Socket {
-    /// Connects, sends the sign-ins and waits for all their answers.
+    /// Connects, sends sign-ins and what may follow them, and returns the answers in their order.
     pub async fn open(
         endpoint: &Endpoint,
-        sign_ins: &[(Session, Command)],
+        commands: &[(Session, Command)],
         timeout: Duration,
-    ) -> Result<(Self, Refusals)> {
+    ) -> Result<(Self, Vec<Result<Bytes>>)> {
         let open = async {
             let (reader, writer) = endpoint.connect().await?;
             let mut socket = Self { frames: Frames { reader, buffer: BytesMut::new() }, writer };
-            let refusals = socket.sign_in(sign_ins).await;
+            let answers = socket.greet(commands).await;
             if !endpoint.is_tls() && socket.frames.buffer.starts_with(&TLS_ALERT) {
                 let message = "the server speaks TLS; start the URL with tenons://";
                 return Err(Error::new(ErrorKind::Protocol, message));
             }
-            Ok((socket, refusals?))
+            Ok((socket, answers?))
         };
         let late = |_| Err(unavailable(io::ErrorKind::TimedOut.into()));
         tokio::time::timeout(timeout, open).await.unwrap_or_else(late).map_err(|cause: Error| {
-            Error::new(cause.kind(), format!("cannot connect to {}: {cause}", endpoint.address))
+            let is_stale = cause.kind() == ErrorKind::StaleView;
+            let kind = if is_stale { ErrorKind::Unavailable } else { cause.kind() };
+            Error::new(kind, format!("cannot connect to {}: {cause}", endpoint.address))
         })
     }
 
-    async fn sign_in(&mut self, sign_ins: &[(Session, Command)]) -> Result<Refusals> {
+    async fn greet(&mut self, commands: &[(Session, Command)]) -> Result<Vec<Result<Bytes>>> {
         let mut out = Vec::new();
-        let mut unanswered = HashMap::new();
-        for (session, command) in sign_ins.iter().cloned() {
-            let id = RequestId(session.0.into());
+        for ((session, command), id) in commands.iter().cloned().zip((0..).map(RequestId)) {
             control::Request { id, session, command }.encode_frame(&mut out);
-            unanswered.insert(id, session);
         }
         let write = async { self.writer.send(&out).await.map_err(unavailable) };
         let read = async {
-            let mut refusals = Refusals::new();
-            while !unanswered.is_empty() {
-                let mut rest = &self.frames.next().await?[..];
+            let (mut answers, mut unanswered) = (vec![None; commands.len()], commands.len());
+            while unanswered > 0 {
+                let frame = self.frames.next(|| {}).await?;
+                let mut rest = &frame[..];
                 while !rest.is_empty() {
                     let reply = Reply::decode(&mut rest)?;
-                    let session = unanswered.remove(&reply.id).ok_or_else(|| stray(&reply))?;
-                    match reply.result() {
-                        Ok(_) => {}
-                        Err(error) if error.kind() == ErrorKind::Unavailable => return Err(error),
-                        Err(error) => drop(refusals.insert(session, error)),
+                    let index = reply.id.0 as usize;
+                    let place = answers.get_mut(index).filter(|place| place.is_none());
+                    let answer = reply.result().map(|value| frame.slice_ref(value));
+                    if let Err(error) = place.ok_or_else(|| stray(&reply))?.insert(answer)
+                        && matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::StaleView)
+                        && matches!(commands[index].1, Command::SignIn { .. })
+                    {
+                        return Err(error.clone());
                     }
+                    unanswered -= 1;
                 }
             }
-            Ok(refusals)
+            Ok(answers.into_iter().flatten().collect())
         };
         Ok(tokio::try_join!(write, read)?.1)
     }
@@ -87,8 +87,8 @@ pub(super) struct Frames {
 }
 
 impl Frames {
-    /// Reads the body of the next frame of replies.
-    pub async fn next(&mut self) -> Result<Bytes> {
+    /// Reads the body of the next frame of replies, and calls `on_bytes` whenever some have come.
+    pub async fn next(&mut self, mut on_bytes: impl FnMut()) -> Result<Bytes> {
         loop {
             let header = Header::decode(&self.buffer, REPLY_FRAME_BYTES)?;
             if header.is_some_and(|header| header.kind != Kind::Replies) {
@@ -109,7 +109,7 @@ impl Frames {
                 self.buffer.reserve(missing.max(READ_BYTES));
             }
             match self.reader.read_buf(&mut self.buffer).await {
-                Ok(1..) => {}
+                Ok(1..) => on_bytes(),
                 // Frames have lengths, so TLS's own farewell adds nothing.
                 Err(cause) if cause.kind() != io::ErrorKind::UnexpectedEof => {
                     return Err(unavailable(cause));

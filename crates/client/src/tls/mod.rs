@@ -17,7 +17,7 @@ use crate::{Error, ErrorKind, Options, Result, Url};
 
 /// The name that a server must prove, and whom to trust for that. It is public for the load
 /// generator, which has sockets of its own.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Tls {
     config: Arc<ClientConfig>,
     name: ServerName<'static>,
@@ -30,9 +30,7 @@ impl Tls {
             return Ok(None);
         }
         let invalid = |message| Error::new(ErrorKind::Invalid, message);
-        let host = url.address.rsplit_once(':').map_or(&*url.address, |(host, _port)| host);
-        let name = ServerName::try_from(host.trim_matches(['[', ']']).to_owned())
-            .map_err(|_| invalid(format!("no certificate can be valid for the host {host:?}")))?;
+        let name = name_of(&url.address)?;
         #[allow(deprecated, reason = "ring has no post-quantum key exchange, which we do without")]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let verifier: Arc<dyn ServerCertVerifier> = match &options.tls_ca {
@@ -53,6 +51,11 @@ impl Tls {
         Ok(Some(Self { config: Arc::new(config), name }))
     }
 
+    /// The same trust in another node, which must prove the host of `address`.
+    pub fn for_node(&self, address: &str) -> Result<Self> {
+        Ok(Self { config: self.config.clone(), name: name_of(address)? })
+    }
+
     /// Shakes hands over a socket that blocks.
     pub fn connect_blocking(&self, stream: &mut std::net::TcpStream) -> Result<ClientConnection> {
         let mut connection = ClientConnection::new(self.config.clone(), self.name.clone())
@@ -67,6 +70,13 @@ impl Tls {
         let connector = TlsConnector::from(self.config.clone());
         connector.connect(self.name.clone(), stream).await.map_err(explain)
     }
+}
+
+fn name_of(address: &str) -> Result<ServerName<'static>> {
+    let host = address.rsplit_once(':').map_or(address, |(host, _port)| host);
+    ServerName::try_from(host.trim_matches(['[', ']']).to_owned()).map_err(|_| {
+        Error::new(ErrorKind::Invalid, format!("no certificate can be valid for the host {host:?}"))
+    })
 }
 
 const GIVE_CA: &str = "give the server's certificate, or its issuer's, as the CA file \

@@ -2,8 +2,12 @@
 //! when replies are late, lost or wrong.
 
 mod bounds;
+mod cluster;
+mod failover;
 mod peer;
 mod reconnects;
+mod routing;
+mod scans;
 mod sessions;
 mod timeouts;
 mod wire;

@@ -4,7 +4,7 @@ use std::pin::Pin;
 use std::task::{Context, Waker};
 use std::time::Duration;
 
-use tenon_client::{Client, Error, ErrorKind, Options, Result, Token, Url};
+use tenon_client::{Client, Error, ErrorKind, Options, Result, Routes, Token, Url};
 use tenon_protocol::control::{self, Command};
 use tenon_protocol::frame::{self, HEADER_BYTES, Header, Kind, View};
 use tenon_protocol::{Operation, Request, RequestId, Session, Sink, reply, tag};
@@ -43,6 +43,20 @@ impl Listener {
         peer.admit("shop").await;
         peer
     }
+
+    /// The same for a client's first, on which it asks for routes before it has any answer.
+    pub async fn admit_first(&self) -> Peer {
+        let mut peer = self.accept().await;
+        let sign_in = peer.expect_sign_in("shop").await;
+        let question = control::Request::decode(&peer.frame().await.body).unwrap();
+        assert_eq!(question.command, Command::ShowRoutes);
+        peer.send(|out| {
+            control::encode_answer(out, sign_in.id, &());
+            control::encode_answer(out, question.id, &Routes::default());
+        })
+        .await;
+        peer
+    }
 }
 
 pub async fn connect() -> (Client, Peer, Listener) {
@@ -52,7 +66,7 @@ pub async fn connect() -> (Client, Peer, Listener) {
 pub async fn connect_with(options: Options) -> (Client, Peer, Listener) {
     let listener = Listener::new().await;
     let (client, peer) =
-        tokio::join!(Client::connect_with(&listener.url, options), listener.admit());
+        tokio::join!(Client::connect_with(&listener.url, options), listener.admit_first());
     (client.unwrap(), peer, listener)
 }
 
@@ -71,6 +85,7 @@ pub struct Peer(pub TcpStream);
 
 pub struct Frame {
     pub kind: Kind,
+    pub view: View,
     pub body: Vec<u8>,
 }
 
@@ -91,12 +106,16 @@ pub fn key_of<'a>(request: &Request<'a>) -> &'a [u8] {
 
 impl Peer {
     pub async fn frame(&mut self) -> Frame {
+        self.next_frame().await.expect("the client has hung up")
+    }
+
+    pub async fn next_frame(&mut self) -> Option<Frame> {
         let mut header = [0; HEADER_BYTES];
-        self.0.read_exact(&mut header).await.unwrap();
+        self.0.read_exact(&mut header).await.ok()?;
         let header = Header::decode(&header, usize::MAX).unwrap().unwrap();
         let mut body = vec![0; header.body_bytes];
-        self.0.read_exact(&mut body).await.unwrap();
-        Frame { kind: header.kind, body }
+        self.0.read_exact(&mut body).await.ok()?;
+        Some(Frame { kind: header.kind, view: header.view, body })
     }
 
     /// Reads a frame that must hold just one get or put, of `key`.
@@ -149,7 +168,7 @@ impl Peer {
         self.send(|out| reply::encode_error(out, id, &Error::new(kind, message))).await;
     }
 
-    async fn send(&mut self, replies: impl FnOnce(&mut Vec<u8>)) {
+    pub async fn send(&mut self, replies: impl FnOnce(&mut Vec<u8>)) {
         let mut out = Vec::new();
         let frame = frame::begin(&mut out, Kind::Replies, View::ANY);
         replies(&mut out);

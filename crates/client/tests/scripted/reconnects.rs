@@ -126,6 +126,23 @@ async fn the_servers_reason_for_hanging_up_reaches_the_caller() {
 }
 
 #[tokio::test]
+async fn what_a_stopping_server_has_not_answered_is_sent_again_though_it_writes() {
+    let (client, mut peer, listener) = connect().await;
+    let mut pipeline = client.pipeline();
+    let puts = [pipeline.put("a", ""), pipeline.put("b", "")];
+    let serve = async {
+        let id = peer.frame().await.requests()[0].id;
+        peer.answer_version(id, 1).await;
+        peer.refuse(RequestId::CONNECTION, ErrorKind::StaleView, "the server is stopping").await;
+        let mut peer = listener.admit().await;
+        let id = peer.expect("b").await;
+        peer.answer_version(id, 2).await;
+    };
+    let replies = tokio::join!(pipeline.run(), serve).0.unwrap();
+    assert_eq!(puts.map(|put| replies.get(put)), [Ok(1), Ok(2)]);
+}
+
+#[tokio::test]
 async fn a_reply_to_no_request_ends_the_connection() {
     let (client, mut peer, listener) = connect().await;
     peer.answer_version(RequestId(99), 1).await;
@@ -139,7 +156,7 @@ fn a_blocking_client_notices_a_close_that_came_while_it_was_idle() {
     let url = listener.url.to_string();
     let (closed, is_closed) = std::sync::mpsc::channel();
     runtime.spawn(async move {
-        drop(listener.admit().await);
+        drop(listener.admit_first().await);
         closed.send(()).unwrap();
         let mut peer = listener.admit().await;
         let id = peer.expect("key").await;

@@ -18,7 +18,7 @@ pub fn calling(Command { verb, mut args, .. }: Command<'_>) -> Outcome<Calling<'
             Err("ERR Number of keys can't be greater than number of args".into())
         }
         Some(_) => {
-            let manner = Manner { is_typed: false, once };
+            let manner = Manner { is_typed: false, once, waited_ms: 0 };
             Ok(Calling { function, args, manner, is_read_only: verb == Verb::FcallRo })
         }
     }
