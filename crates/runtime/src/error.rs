@@ -18,6 +18,8 @@ pub fn store_error(error: tenon_store::Error) -> Error {
         | Store::OverQuota(_) => ErrorKind::Limit,
         Store::VersionMismatch(_) => ErrorKind::Conflict,
         Store::NotANumber | Store::Overflow | Store::Nested | Store::NoFolder => ErrorKind::Invalid,
+        Store::Moved(_) => ErrorKind::StaleView,
+        Store::CrossSlot => ErrorKind::Invalid,
         Store::TenantRemoved => ErrorKind::Unauthorized,
         Store::OutcomeUnknown(_) => ErrorKind::OutcomeUnknown,
         _ => ErrorKind::Unavailable,

@@ -6,35 +6,41 @@ use std::path::Path;
 use std::sync::Arc;
 
 use crate::disk::{DataFile, Disk, exists};
-use crate::heap::SEGMENT_BYTES;
+use crate::heap::{Loaded, SEGMENT_BYTES};
 use crate::log::journal::{self, Journal, after_header, with_header};
-use crate::log::manifest::{self, Kept, Manifest, Number};
-use crate::log::{read_object, sanity};
+use crate::log::manifest::{self, Kept, Manifest, Number, Object, Sum};
+use crate::log::{directory, read_object, sanity};
 use crate::upkeep::Opened;
-use crate::{Error, Result, Store, Tier};
+use crate::{Error, Result, Store, Tier, Version};
 
 /// The name of the object that makes a backup whole. Write it last.
 pub const BACKUP_MANIFEST: &str = "manifest";
 
 const MAGIC: &[u8] = b"TenonBackup";
+/// Follows the name of a borrowed segment, in that of its directory.
+const DIRECTORY: &str = ".directory";
 
 /// A store as it was at one instant. While it lives, the store reuses no space on any tier.
 pub struct Snapshot {
-    opened: Arc<Opened>,
-    manifest: Manifest,
+    pub(crate) opened: Arc<Opened>,
+    pub(crate) manifest: Manifest,
+    pub(crate) serial: u64,
 }
 
 impl Store {
     /// Takes a snapshot with every commit so far. Its objects, put in a [`Tier`], are a backup.
     pub fn snapshot(&self) -> Result<Snapshot> {
+        self.sync().and_then(|()| self.snapshot_of_disk())
+    }
+
+    pub(crate) fn snapshot_of_disk(&self) -> Result<Snapshot> {
         let opened = self.opened.clone().ok_or(Error::NoFolder)?;
-        opened.upkeep.flush()?;
         let mut flusher = opened.upkeep.flusher.lock();
         opened.upkeep.log.check_not_failed()?;
         flusher.snapshots += 1;
-        let manifest = flusher.journal.manifest.clone();
+        let (manifest, serial) = (flusher.journal.manifest.clone(), flusher.serial);
         drop(flusher);
-        Ok(Snapshot { opened, manifest })
+        Ok(Snapshot { opened, manifest, serial })
     }
 }
 
@@ -42,8 +48,13 @@ impl Snapshot {
     /// The name and the size of each object, with the [manifest](BACKUP_MANIFEST) last.
     pub fn objects(&self) -> Vec<(String, u64)> {
         let Manifest { store_id, segments, .. } = &self.manifest;
-        let segments =
-            segments.iter().map(|(number, kept)| (backup_name(*store_id, *number), kept.sum.len));
+        let segments = segments.iter().flat_map(|(number, kept)| {
+            let directory = kept
+                .origin
+                .and(kept.directory)
+                .map(|it| (backup_name(*store_id, *number) + DIRECTORY, it.sum.len));
+            [(backup_name(*store_id, *number), kept.sum.len)].into_iter().chain(directory)
+        });
         segments
             .chain([(BACKUP_MANIFEST.to_owned(), with_header(MAGIC, &self.manifest).len() as u64)])
             .collect()
@@ -54,12 +65,17 @@ impl Snapshot {
         if name == BACKUP_MANIFEST {
             return Ok(with_header(MAGIC, &self.manifest));
         }
+        let (segment, sources) =
+            (name.trim_end_matches(DIRECTORY), &self.opened.upkeep.log.sources);
         let number =
-            manifest::number_in(name).filter(|it| backup_name(self.manifest.store_id, *it) == name);
+            number_in(segment).filter(|it| backup_name(self.manifest.store_id, *it) == segment);
         let found = number.and_then(|number| self.manifest.segments.get_key_value(&number));
         let (number, kept) =
             found.ok_or_else(|| Error::Io("the snapshot has no such object".into()))?;
-        self.opened.upkeep.log.sources.read_segment(*number, kept)
+        match kept.directory.filter(|_| segment != name) {
+            Some(extent) => journal::read_checked(&*sources.disk, extent, "a directory"),
+            None => sources.read_segment(*number, kept),
+        }
     }
 }
 
@@ -88,13 +104,18 @@ pub fn restore(backup: &dyn Tier, folder: &Path, progress: &mut dyn FnMut(u64, u
     create(folder, |disk| {
         let mut journal = Journal::format(disk, empty, SEGMENT_BYTES as u64)?;
         let (mut offset, mut done) = (journal.end(), 0);
-        for (&number, &Kept { born_epoch, sum, .. }) in &saved.segments {
-            journal::place(
-                disk,
-                offset,
-                &read_object(backup, &backup_name(saved.store_id, number), 0, sum)?,
-            )?;
-            let kept = Kept { born_epoch, sum, offset: Some(offset), ..Kept::default() };
+        for (&number, &Kept { born_epoch, sum, directory, origin, .. }) in &saved.segments {
+            let name = backup_name(saved.store_id, number);
+            let mut bytes = read_object(backup, &name, 0, sum)?;
+            if let Some(extent) = origin.and(directory) {
+                void_unlisted(
+                    &mut bytes,
+                    &read_object(backup, &(name + DIRECTORY), 0, extent.sum)?,
+                );
+            }
+            journal::place(disk, offset, &bytes)?;
+            let kept =
+                Kept { born_epoch, sum: Sum::of(&bytes), offset: Some(offset), ..Kept::default() };
             journal.manifest.segments.insert(number, kept);
             (offset, done) = (kept.local().expect("just placed").blocks().end, done + sum.len);
             progress(done, total);
@@ -113,5 +134,21 @@ pub(crate) fn create(folder: &Path, fill: impl FnOnce(&dyn Disk) -> Result<()>) 
 
 /// Unlike its name in a shared tier, so that a store never deletes a backup that lies beside that.
 fn backup_name(store_id: u64, number: Number) -> String {
-    format!("backup-{}", manifest::object_name(store_id, number))
+    format!("backup-{}", Object { store_id, number }.name())
+}
+
+fn number_in(backup_name: &str) -> Option<Number> {
+    backup_name.strip_suffix(".segment")?.rsplit_once('-')?.1.parse().ok().map(Number)
+}
+
+/// Makes a borrowed segment one like any other.
+fn void_unlisted(segment: &mut [u8], directory: &[u8]) {
+    let listings = directory::decode(directory);
+    let is_listed = |offset: usize| {
+        let at = listings.binary_search_by_key(&offset, |it| it.record.offset as usize);
+        at.is_ok_and(|at| listings[at].record.version != Version::ABSENT)
+    };
+    for (offset, ..) in Loaded::new(segment).records().filter(|(offset, ..)| !is_listed(*offset)) {
+        segment[offset..][..size_of::<Version>()].fill(0);
+    }
 }

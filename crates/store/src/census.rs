@@ -28,6 +28,11 @@ impl Census {
         }
     }
 
+    /// The table of all its records, if that is known.
+    pub fn only_table(&self) -> Option<Table> {
+        self.in_others.is_empty().then_some(Table::DEFAULT)
+    }
+
     pub fn forget(&mut self, tables: &RangeInclusive<Table>) {
         self.in_others.retain(|table, _| !tables.contains(table));
         if tables.contains(&Table::DEFAULT) {

@@ -67,7 +67,9 @@ pub(crate) fn check_with(
     for (number, kept) in segments {
         let local = kept.local().map(|extent| journal::read_checked(&*disk, extent, "a segment"));
         let is_in_tier = kept.is_uploaded && options.tier.is_some();
-        let uploaded = is_in_tier.then(|| log.sources.read_uploaded(*number, 0, kept.sum));
+        let uploaded = is_in_tier.then(|| {
+            log.sources.read_uploaded(log.sources.object(*number, kept.origin), 0, kept.sum)
+        });
         let directory =
             kept.directory.map(|extent| journal::read_checked(&*disk, extent, "a directory"));
         for error in [local, uploaded, directory].into_iter().flatten().filter_map(Result::err) {
@@ -103,9 +105,10 @@ pub(crate) fn check_with(
 
 /// A new store with the tenants of `old`, whose versions are all above its.
 fn open_salvage(folder: &Path, old: &Manifest) -> Result<Store> {
-    let Manifest { epoch, clock_ms, next_tenant, tenants, .. } = old.clone();
+    let Manifest { epoch, clock_ms, next_tenant, tenants, spread, .. } = old.clone();
     create(folder, |disk| {
-        let manifest = Manifest { epoch, clock_ms, next_tenant, tenants, ..Manifest::new(None) };
+        let manifest =
+            Manifest { epoch, clock_ms, next_tenant, tenants, spread, ..Manifest::new(None) };
         Journal::format_empty(disk, manifest, SEGMENT_BYTES as u64)
     })?;
     Store::open(Options::default().folder(folder).durability(Durability::Periodic))

@@ -192,7 +192,7 @@ impl Core {
         now_ms: u64,
         turn: &Turn,
     ) -> Result<bool> {
-        let is_it = |held: Entry| held.with_lock(false) == entry;
+        let is_it = |held: Entry| held.with_lock(false) == entry.with_slot(held.slot());
         if space.index.find(hash, turn, |held| is_it(held).then_some(())).is_none() {
             return Ok(false);
         }
@@ -206,7 +206,9 @@ impl Core {
                 return Ok(false);
             };
             // A lock needs an entry to lie in.
-            if !held.is_locked() && record.version().epoch() < horizon {
+            if !held.is_locked()
+                && record.version().epoch().max(space.arrived_epoch.load(SeqCst)) < horizon
+            {
                 space.note_purged(&record);
                 latched.remove(slot);
                 space.account(&self.heap, record.table(), Some(entry), None);
@@ -242,7 +244,7 @@ impl Core {
         };
         let record = self.heap.own_record(copy);
         record.stamp(version);
-        latched.replace(slot, copy);
+        latched.replace(slot, copy.with_slot(held.slot()));
         space.account(&self.heap, record.table(), Some(held), Some(copy));
     }
 }

@@ -47,6 +47,14 @@ impl Clearing {
     /// Does some microseconds of the work, and returns whether there is more.
     pub fn step(&mut self, turn: &Turn, waker: &Waker) -> Poll<Result<bool>> {
         let tenant = &self.tenant;
+        // A floor does not travel, so none is laid while slots move; and they wait for one that is.
+        if matches!(self.phase, Phase::Reserving | Phase::Settling(_)) {
+            let settled = tenant.poll_settled(turn, waker);
+            if settled.is_pending() {
+                (self.txn, self.phase) = (Txn::default(), Phase::Reserving);
+            }
+            ready!(settled)?;
+        }
         self.phase = match self.phase {
             Phase::Reserving
                 if tenant.count(&self.tables, turn) == 0

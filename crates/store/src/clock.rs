@@ -56,6 +56,10 @@ impl RisingClock {
         Self { source, latest_ms: AtomicU64::new(latest_ms) }
     }
 
+    pub fn raise_to(&self, unix_ms: u64) {
+        self.latest_ms.fetch_max(unix_ms, SeqCst);
+    }
+
     /// The latest time that it has shown.
     pub fn latest_ms(&self) -> u64 {
         self.latest_ms.load(SeqCst)

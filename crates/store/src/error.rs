@@ -4,6 +4,8 @@ use std::fmt::Display;
 use std::io;
 use std::sync::Arc;
 
+use tenon_slot::Slot;
+
 use crate::log::floors::MOST_FLOORS;
 use crate::{MAX_KEY_BYTES, MAX_VALUE_BYTES, Quota, Version};
 
@@ -43,6 +45,14 @@ pub enum Error {
         "the tenant has cleared {MOST_FLOORS} tables one by one; clear them all at once, or delete these records"
     )]
     TooManyFloors,
+    /// In a cluster: this node does not serve the slot.
+    #[error("slot {0} of the tenant is on another node")]
+    Moved(Slot),
+    /// A transaction of a spread tenant has touched a second slot.
+    #[error(
+        "the tenant is spread, so a request may touch one slot only; give the keys one {{tag}}"
+    )]
+    CrossSlot,
     /// The tenant has been removed.
     #[error("the tenant has been deleted")]
     TenantRemoved,

@@ -33,12 +33,16 @@ mod embedded;
 mod error;
 #[doc(hidden)]
 pub mod fuzzing;
+mod handover;
 mod heap;
 mod index;
 #[cfg(test)]
 mod interleavings;
 mod log;
+mod marks;
 mod memory;
+mod merge;
+mod mirror;
 mod names;
 mod options;
 mod promotion;
@@ -84,11 +88,16 @@ pub use tier::Tier;
 pub mod engine {
     pub use crate::clearing::Clearing;
     pub use crate::commons::{Commons, Share};
-    pub use crate::disk::{Completion, Disk};
+    pub use crate::disk::{Completion, Disk, open_disk};
     pub use crate::embedded::{block_on, block_on_for, park_on};
     pub use crate::error::Abort;
+    pub use crate::handover::{
+        Arrival, Custody, Departure, Lent, Loan, Parts, SideLog, Span, Stamp, Want,
+    };
     pub use crate::heap::{Loaded, Record};
+    pub use crate::log::manifest::{Number as SegmentNumber, Object};
     pub use crate::memory::Burst;
+    pub use crate::mirror::{Inventory, Mirror, Parcel, Replica, Resync, Shipment, Waybill};
     pub use crate::names::NEVER;
     pub use crate::published::Published;
     pub use crate::scan::Scanned;

@@ -3,6 +3,8 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 /// The longest key: 64 KiB.
 pub const MAX_KEY_BYTES: usize = 64 << 10;
 
@@ -34,7 +36,7 @@ impl Table {
 }
 
 /// Names a tenant. A store never gives the same id twice.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct TenantId(pub u32);
 
 impl TenantId {

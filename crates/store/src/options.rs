@@ -27,6 +27,16 @@ pub(crate) enum Place {
     Disk(Arc<dyn Disk>),
 }
 
+/// The key of a store's hashes.
+#[derive(Clone, Copy)]
+pub(crate) struct Secret(pub [u8; 16]);
+
+impl std::fmt::Debug for Secret {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Secret(..)")
+    }
+}
+
 /// How to open a [`Store`](crate::Store). By default its records stay in memory only.
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -40,6 +50,8 @@ pub struct Options {
     pub(crate) seed: Option<u64>,
     pub(crate) segment_bytes: usize,
     pub(crate) has_threads: bool,
+    pub(crate) is_member: bool,
+    pub(crate) secret: Option<Secret>,
 }
 
 impl Default for Options {
@@ -55,6 +67,8 @@ impl Default for Options {
             seed: None,
             segment_bytes: SEGMENT_BYTES,
             has_threads: true,
+            is_member: false,
+            secret: None,
         }
     }
 }
@@ -101,6 +115,14 @@ impl Options {
     #[must_use]
     pub fn seed(self, seed: u64) -> Self {
         Self { seed: Some(seed), ..self }
+    }
+
+    /// Makes the store a member of a cluster: it serves no slot, makes no epoch durable and deletes
+    /// nothing from the shared tier until it is told to. One that has never had a record takes `secret`.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn member(self, secret: Option<[u8; 16]>) -> Self {
+        Self { is_member: true, secret: secret.map(Secret), ..self }
     }
 
     /// For a simulation: keeps the store on a [formatted](crate::engine::format) `disk`, in segments

@@ -40,6 +40,15 @@ impl<T: Send + Sync> Published<T> {
         unsafe { &*self.0.load(Ordering::Acquire) }
     }
 
+    /// Publishes `value`, and returns the old one, which some thread drops after the open turns.
+    pub fn swap<'t>(&'t self, value: T, turn: &'t Turn) -> &'t T {
+        let old = self.0.swap(Box::into_raw(Box::new(value)), Ordering::SeqCst);
+        let replaced = Replaced(old);
+        turn.after_all(move || drop(replaced));
+        // SAFETY: it lives until this turn has ended.
+        unsafe { &*old }
+    }
+
     /// Publishes `value`. The old one is dropped on this thread unless some turn takes very long.
     pub fn replace(&self, value: T) {
         let (sender, unseen) = mpsc::channel();

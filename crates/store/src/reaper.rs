@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 
 use crate::embedded::park_on;
 use crate::error::Abort;
+use crate::marks::Marks;
 use crate::turn::{Turn, with_turn};
 use crate::txn::{Change, Txn};
 use crate::{Cursor, Result, Store, Tenant};
@@ -79,7 +80,12 @@ impl Tenant {
     fn unless_contended<T>(&self, work: impl Fn(&mut Txn, &Turn) -> Result<T>) -> Result<T, Abort> {
         let mut txn = Txn::default();
         loop {
+            // It might have to wait for another node.
+            if self.space.marks().has_any(Marks::MOVING) {
+                return Err(Abort::Retry);
+            }
             park_on(|waker| txn.begin(self, waker));
+            txn.unconfine();
             let outcome = with_turn(|turn| {
                 let value = work(&mut txn, turn)?;
                 txn.commit(self, turn).map(|_| value)

@@ -4,17 +4,17 @@
 
 use std::sync::Arc;
 
-use crate::heap::{ColdRecord, Entry, Loaded, Segment};
+use crate::heap::{ColdRecord, Loaded, Segment};
 use crate::log::directory::{self, Listing};
 use crate::log::manifest::{Kept, Number, Sum};
 use crate::log::sanity::is_sane_directory;
 use crate::log::{Log, journal};
-use crate::memory::Burst;
+
 use crate::shared::Core;
 use crate::space::Space;
-use crate::tenant::PREFETCH_KEYS;
-use crate::turn::{Turn, with_turn};
-use crate::{Error, Result, Version};
+
+use crate::turn::with_turn;
+use crate::{Error, Result};
 
 /// How many directories are read ahead of the one being indexed.
 const READ_AHEAD: usize = 8;
@@ -59,7 +59,7 @@ impl Core {
                 self.heap.adopt(Arc::clone(home), kept.sum.len as usize, &listings)?;
             segment.sealed_epoch =
                 listings.iter().map(|it| it.record.version.epoch()).max().unwrap_or(0);
-            with_turn(|turn| self.index(&segment, &listings, turn))?;
+            self.index(&segment, &listings, home.number)?;
             self.heap.seal(segment);
         }
         Ok(())
@@ -68,6 +68,14 @@ impl Core {
     /// Lists a segment from its records, which are checked by their own sum.
     fn list_again(&self, log: &Log, number: Number, kept: &Kept) -> Result<Vec<Listing>> {
         let sources = &log.sources;
+        if kept.origin.is_some() {
+            let offset = kept.directory.map_or(0, |it| it.offset);
+            return Err(Error::damaged(
+                sources.disk.name(),
+                offset,
+                "the directory of a borrowed segment",
+            ));
+        }
         if let Some(Err(cause)) =
             kept.directory.map(|it| journal::read_checked(&*sources.disk, it, "a directory"))
         {
@@ -81,68 +89,17 @@ impl Core {
         Err(Error::damaged(sources.disk.name(), kept.offset.unwrap_or(0), "a segment"))
     }
 
-    fn index(&self, segment: &Segment, listings: &[Listing], turn: &Turn) -> Result<()> {
-        let end_of = |at: usize| {
-            listings.get(at + 1).map_or(segment.used_bytes, |next| next.record.offset as usize)
+    fn index(&self, segment: &Segment, listings: &[Listing], number: Number) -> Result<()> {
+        let counts = |space: &Space, record: &ColdRecord| {
+            let place = (record.table, space.slot_in(record.fingerprint));
+            !space.floors.lock().hide(place, record.version, number)
         };
-        let mut start = 0;
-        for run in listings.chunk_by(|a, b| a.tenant == b.tenant) {
-            let space = self.space(run[0].tenant);
-            let floors = space.as_ref().map(|space| space.floors.lock());
-            for group in run.chunks(PREFETCH_KEYS) {
-                if let Some(space) = &space {
-                    prefetch(space, group, turn);
-                }
-                for (at, listing) in (start..).zip(group) {
-                    let offset = listing.record.offset as usize;
-                    let entry = segment.entry(offset, end_of(at) - offset, listing.is_tombstone);
-                    let ColdRecord { table, version, .. } = listing.record;
-                    let counts = version != Version::ABSENT
-                        && floors.as_ref().is_some_and(|floors| !floors.hide(table, version));
-                    match space.as_ref().filter(|_| counts) {
-                        Some(space) => self.offer(space, listing, entry, turn)?,
-                        None => self.heap.discard(entry),
-                    }
-                }
-                start += group.len();
-            }
+        let mut at = 0;
+        while at < listings.len() {
+            let (count, outcome) =
+                with_turn(|turn| self.merge_listed((segment, listings), at, counts, turn));
+            at += outcome.map(|()| count)?;
         }
         Ok(())
     }
-
-    /// Makes `entry` its key's, unless that has a record as new.
-    fn offer(&self, space: &Space, listing: &Listing, entry: Entry, turn: &Turn) -> Result<()> {
-        let (hash, new) = (listing.hash, listing.record);
-        loop {
-            let mut latched = space.index.latch(hash, turn);
-            let old = latched.page().find(hash, |slot, old| {
-                let record = self.heap.with_cold(old, |segment| segment.find(old).0)?;
-                (record.fingerprint == new.fingerprint).then_some((slot, old, record.version))
-            });
-            match old {
-                Some((.., version)) if version >= new.version => {
-                    self.heap.discard(entry);
-                    return Ok(());
-                }
-                Some((slot, ..)) => latched.replace(slot, entry),
-                None if latched.is_full() => {
-                    space.index.grow(latched, hash, turn)?;
-                    continue;
-                }
-                None => latched.insert(hash, entry),
-            }
-            space.account(&self.heap, new.table, old.map(|(_, old, _)| old), Some(entry));
-            return Ok(());
-        }
-    }
-}
-
-fn prefetch(space: &Space, listings: &[Listing], turn: &Turn) {
-    let mut burst = Burst::default();
-    for listing in listings {
-        let page = space.index.page(listing.hash, turn);
-        page.prefetch(listing.hash, &mut burst);
-        page.prefetch_latch(&mut burst);
-    }
-    burst.issue();
 }

@@ -5,6 +5,8 @@
 
 use std::ops::RangeInclusive;
 
+use tenon_slot::{Mask, Slots};
+
 use crate::heap::{Entry, Stored};
 use crate::index::{self, Latched};
 use crate::memory::Burst;
@@ -43,13 +45,27 @@ impl Txn {
         limit: usize,
         turn: &Turn,
     ) -> Scanned {
+        self.scan_slots(tenant, (table, None), cursor, limit, turn)
+    }
+
+    /// The same for some slots, which the store must serve, or else for all that it does.
+    pub fn scan_slots(
+        &mut self,
+        tenant: &Tenant,
+        (table, slots): (Option<Table>, Option<&Slots>),
+        cursor: Cursor,
+        limit: usize,
+        turn: &Turn,
+    ) -> Scanned {
+        let Some((mask, whole_until)) = self.guard_scan(tenant, slots, cursor.0, turn) else {
+            return Scanned { next: Some(cursor), ..Scanned::default() };
+        };
         let (latched, end) = tenant.latch_settled(cursor.0, turn);
-        let wanted = |hash: u32| hash >= cursor.0 && end.is_none_or(|end| hash < end);
-        let entries = latched.entries().map(|(_, hash, entry)| (hash, entry));
-        let mut entries: Vec<_> = entries.filter(|(hash, _)| wanted(*hash)).collect();
+        let end = end.into_iter().chain(u32::try_from(whole_until)).min();
+        let mut entries =
+            entries_in(&latched, (cursor.0, end), |entry| mask.contains(entry.slot()));
         let now_ms = tenant.now_ms();
         drop(latched);
-
         entries.sort_unstable_by_key(|(hash, _)| *hash);
         let (heap, mut page) =
             (&tenant.core.heap, Scanned { next: end.map(Cursor), ..Scanned::default() });
@@ -95,6 +111,40 @@ impl Txn {
 }
 
 impl Tenant {
+    /// The wanted entries from the hash `from` on, within one page and in no order, and where to go on.
+    pub(crate) fn settled_entries<'t>(
+        &'t self,
+        from: u32,
+        is_wanted: impl Fn(Entry) -> bool,
+        turn: &'t Turn,
+    ) -> (Vec<(u32, Entry<'t>)>, Option<u32>) {
+        let (latched, end) = self.latch_settled(from, turn);
+        (entries_in(&latched, (from, end), is_wanted), end)
+    }
+
+    /// As [`empty_page`](Self::empty_page), for slots that nobody writes. It keeps the census.
+    pub(crate) fn empty_page_of_slots(&self, from: u32, slots: &Mask, turn: &Turn) -> Option<u32> {
+        let (heap, (mut latched, end)) = (&self.core.heap, self.latch_settled(from, turn));
+        let entries: Vec<_> =
+            latched.entries().filter(|(.., it)| slots.contains(it.slot())).collect();
+        let mut growths: Vec<(Table, Growth)> = Vec::new();
+        let only_table = self.space.census().only_table();
+        for (at, &(slot, _, entry)) in entries.iter().enumerate() {
+            let table = only_table.unwrap_or_else(|| {
+                self.prefetch_ahead(&entries, at, |(.., entry)| *entry);
+                heap.look(entry).table()
+            });
+            latched.remove(slot);
+            heap.discard(entry);
+            match (growths.last_mut(), Growth::between(Some(entry), None)) {
+                (Some((last, sum)), growth) if *last == table => *sum = *sum + growth,
+                (_, growth) => growths.push((table, growth)),
+            }
+        }
+        growths.into_iter().for_each(|(table, growth)| self.space.count(table, growth));
+        end
+    }
+
     /// Removes the entries of `tables` from `from` on, within one page, and returns where to go on.
     /// The census is left as it is.
     pub(crate) fn empty_page(
@@ -126,7 +176,12 @@ impl Tenant {
     }
 
     /// Prefetches the records of a group of `items`, if one starts `at`.
-    fn prefetch_ahead<'t, T>(&'t self, items: &[T], at: usize, entry: impl Fn(&T) -> Entry<'t>) {
+    pub(crate) fn prefetch_ahead<'t, T>(
+        &'t self,
+        items: &[T],
+        at: usize,
+        entry: impl Fn(&T) -> Entry<'t>,
+    ) {
         if at.is_multiple_of(PREFETCH_KEYS) {
             let (mut burst, ahead) = (Burst::default(), items[at..].iter().take(PREFETCH_KEYS));
             let places = ahead.filter_map(|item| self.core.heap.place(entry(item)));
@@ -155,4 +210,19 @@ impl Tenant {
             backoff.wait();
         }
     }
+}
+
+/// The wanted entries of a page whose hashes are from `from` on and before `end`.
+fn entries_in<'t>(
+    latched: &Latched<'t>,
+    (from, end): (u32, Option<u32>),
+    is_wanted: impl Fn(Entry) -> bool,
+) -> Vec<(u32, Entry<'t>)> {
+    let mut entries = Vec::with_capacity(latched.page().capacity());
+    latched.entries().for_each(|(_, hash, entry)| {
+        if hash >= from && end.is_none_or(|end| hash < end) && is_wanted(entry) {
+            entries.push((hash, entry));
+        }
+    });
+    entries
 }

@@ -1,5 +1,6 @@
 //! What all tenants of a store share: the heap, the clock, the memory limit and their own list.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use dashmap::DashMap;
@@ -8,7 +9,7 @@ use crate::clock::RisingClock;
 use crate::heap::Heap;
 use crate::index::Arena;
 use crate::log::Log;
-use crate::log::manifest::{Event, Manifest};
+use crate::log::manifest::{Event, Manifest, Number, Object};
 use crate::promotion::Promotions;
 use crate::quota::{Capacity, Stock};
 use crate::space::Space;
@@ -35,10 +36,14 @@ pub struct Core {
     pub is_disk_short: AtomicU32,
     pub spaces: DashMap<TenantId, Arc<Space>>,
     arena: Arc<Arena>,
-    next_tenant: Mutex<u32>,
+    pub next_tenant: Mutex<u32>,
     /// The latest time for which the epoch has been advanced.
     epoch_ms: AtomicU64,
-    secret: [u8; 16],
+    pub secret: [u8; 16],
+    pub store_id: u64,
+    pub is_member: bool,
+    /// Those of a replica that is opened as a store, which has no flusher to ask.
+    pub obsolete: Mutex<BTreeSet<Object>>,
 }
 
 impl Core {
@@ -75,10 +80,16 @@ impl Core {
             next_tenant: Mutex::new(manifest.next_tenant),
             epoch_ms: AtomicU64::new(0),
             secret: manifest.secret,
+            store_id: manifest.store_id,
+            is_member: options.is_member,
+            obsolete: Mutex::default(),
         };
         for id in &manifest.tenants {
             let floors = manifest.floors.get(id).cloned().unwrap_or_default();
-            *core.add_space(TenantId(*id))?.floors.lock() = floors;
+            let space = core.add_space(TenantId(*id), manifest.spread.contains(id))?;
+            let latest = if options.is_member { u64::MAX } else { manifest.epoch };
+            space.arrived_epoch.store(floors.arrived_epoch.min(latest), SeqCst);
+            *space.floors.lock() = floors;
         }
         Ok(Arc::new(core))
     }
@@ -87,13 +98,24 @@ impl Core {
         self.spaces.get(&id).map(|space| space.clone())
     }
 
-    pub fn create_space(&self) -> Result<Arc<Space>> {
+    /// Takes the next id, unless it is given one.
+    pub fn create_space(&self, id: Option<TenantId>, is_spread: bool) -> Result<Arc<Space>> {
         self.check_writable()?;
         let mut next = self.next_tenant.lock();
-        let id = *next;
-        *next = next.checked_add(1).ok_or(Error::Full)?;
-        self.note(Event::TenantCreated(id));
-        self.add_space(TenantId(id))
+        let id = id.unwrap_or(TenantId(*next));
+        if let Some(space) = self.space(id) {
+            return Ok(space);
+        }
+        *next = id.0.checked_add(1).ok_or(Error::Full)?.max(*next);
+        self.note(Event::TenantCreated(id.0, is_spread));
+        self.add_space(id, is_spread)
+    }
+
+    /// Seals every head, and returns a number that no segment has from before and all have from now on.
+    pub fn begin_new_segments(&self) -> Option<Number> {
+        let first = self.heap.log.as_ref()?.homes.lock().1;
+        self.heap.all_lanes().for_each(|mut lane| lane.seal_heads(&self.heap));
+        Some(first)
     }
 
     /// Has a durable store's journal carry `event`.
@@ -135,9 +157,14 @@ impl Core {
         }
     }
 
-    fn add_space(&self, id: TenantId) -> Result<Arc<Space>> {
+    fn add_space(&self, id: TenantId, is_spread: bool) -> Result<Arc<Space>> {
         let stock = Stock::new(&self.capacity);
-        let space = Arc::new(Space::new(id, &self.secret, self.arena.clone(), stock)?);
+        let space = Arc::new(Space::new(
+            (id, is_spread),
+            (&self.secret, self.is_member),
+            self.arena.clone(),
+            stock,
+        )?);
         self.spaces.insert(id, space.clone());
         Ok(space)
     }

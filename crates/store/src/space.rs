@@ -9,10 +9,11 @@ use rapidhash::v3::{RapidSecrets, rapidhash_v3_inline};
 use siphasher::sip::SipHasher13;
 
 use crate::census::Census;
-use crate::error::Abort;
+use crate::handover::Keeping;
 use crate::heap::{Entry, Heap, Place, Record, Stored};
 use crate::index::{self, Arena, Hint, Index, Page, Slot};
 use crate::log::floors::Floors;
+use crate::marks::Marks;
 use crate::memory::Burst;
 use crate::names::NEVER;
 use crate::quota::{Growth, Stock};
@@ -77,18 +78,22 @@ pub struct Found<'t> {
     pub stored: Stored<'t>,
 }
 
-const REMOVED: u32 = 1;
-const CLEARING: u32 = 2;
+/// A spread tenant's fingerprints have their key's slot from this bit on.
+const SLOT_SHIFT: u32 = u64::BITS - tenon_slot::Slot::BITS;
 
 pub struct Space {
     pub id: TenantId,
+    pub is_spread: bool,
     pub index: Index,
     pub reservations: Reservations,
     pub watches: Watches,
     pub floors: Mutex<Floors>,
+    pub keeping: Keeping,
+    /// A tombstone counts as no older than this, since records may have arrived that it hides.
+    pub arrived_epoch: AtomicU64,
     secrets: RapidSecrets,
     fingerprinter: SipHasher13,
-    /// [`REMOVED`] and [`CLEARING`].
+
     marks: AtomicU32,
     /// What the absence of a key may rest on, since tables were last cleared.
     cleared_version: AtomicU64,
@@ -109,18 +114,27 @@ struct Written {
 }
 
 impl Space {
-    pub fn new(id: TenantId, secret: &[u8; 16], arena: Arc<Arena>, stock: Stock) -> Result<Self> {
+    pub fn new(
+        (id, is_spread): (TenantId, bool),
+        (secret, is_member): (&[u8; 16], bool),
+        arena: Arc<Arena>,
+        stock: Stock,
+    ) -> Result<Self> {
+        let (keeping, flags) = Keeping::new(id, is_member);
         let mut fingerprinter = SipHasher13::new_with_key(secret);
         fingerprinter.write(&id.0.to_le_bytes());
         Ok(Self {
             id,
+            is_spread,
+            keeping,
+            arrived_epoch: AtomicU64::new(0),
             index: Index::new(arena)?,
             reservations: Reservations::default(),
             watches: Watches::default(),
             secrets: RapidSecrets::seed(fingerprinter.finish()),
             fingerprinter,
             floors: Mutex::default(),
-            marks: AtomicU32::new(0),
+            marks: AtomicU32::new(flags | (u32::from(is_spread) * Marks::SPREAD)),
             cleared_version: AtomicU64::new(0),
             written: CachePadded::new(Written {
                 stock,
@@ -151,7 +165,39 @@ impl Space {
         let mut hasher = self.fingerprinter;
         hasher.write(&key.table.number().to_le_bytes());
         hasher.write(key.bytes);
-        hasher.finish()
+        match self.is_spread {
+            true => {
+                hasher.finish() >> tenon_slot::Slot::BITS
+                    | u64::from(self.slot(key).number()) << SLOT_SHIFT
+            }
+            false => hasher.finish(),
+        }
+    }
+
+    /// A tenant that is not spread moves whole, so all its keys count as the first slot's.
+    #[inline]
+    pub fn slot(&self, key: &Key) -> tenon_slot::Slot {
+        if self.is_spread { tenon_slot::Slot::of(key.bytes) } else { tenon_slot::Slot::default() }
+    }
+
+    /// The slot of the key with this fingerprint.
+    #[inline]
+    pub fn slot_in(&self, fingerprint: u64) -> tenon_slot::Slot {
+        tenon_slot::Slot::from_low_bits(if self.is_spread { fingerprint >> SLOT_SHIFT } else { 0 })
+    }
+
+    /// For two records with one hash.
+    pub fn have_one_key(&self, one: Stored, other: Stored) -> bool {
+        let fingerprint = |stored| match stored {
+            Stored::Warm(record) => self.fingerprint(&self.key(record.table(), record.key())),
+            Stored::Cold(record) => record.fingerprint,
+        };
+        match (one, other) {
+            (Stored::Warm(one), Stored::Warm(other)) => {
+                one.table() == other.table() && one.key() == other.key()
+            }
+            _ => fingerprint(one) == fingerprint(other),
+        }
     }
 
     /// What `entry` refers to, if that is a record of this key.
@@ -174,7 +220,11 @@ impl Space {
     #[inline]
     pub fn account(&self, heap: &Heap, table: Table, old: Option<Entry>, new: Option<Entry>) {
         old.into_iter().for_each(|old| heap.discard(old));
-        let growth = Growth::between(old, new);
+        self.count(table, Growth::between(old, new));
+    }
+
+    #[inline]
+    pub fn count(&self, table: Table, growth: Growth) {
         self.stock().grow(growth);
         if growth.records != 0 {
             self.census().add(table, growth.records);
@@ -226,35 +276,37 @@ impl Space {
         self.written.purged_expiry_ms.load(SeqCst)
     }
 
+    #[inline(always)]
+    pub fn marks(&self) -> Marks {
+        Marks(self.marks.load(SeqCst))
+    }
+
+    pub fn change_marks(&self, change: impl Fn(Marks) -> Marks) {
+        let mut marks = self.marks();
+        while !self.marks.replace(marks.0, change(marks).0) {
+            marks = self.marks();
+        }
+    }
+
     pub fn mark_removed(&self) {
-        self.marks.fetch_or(REMOVED, SeqCst);
+        self.marks.fetch_or(Marks::REMOVED, SeqCst);
     }
 
     /// Ask after looking at the index: the mark is set before any entry goes.
     #[inline]
     pub fn check_not_removed(&self) -> Result<()> {
-        if self.marks.load(SeqCst) & REMOVED == 0 { Ok(()) } else { Err(Error::TenantRemoved) }
-    }
-
-    /// The same, and if it is being cleared, what was not found may not be shown yet.
-    #[inline]
-    pub fn check_whole(&self) -> Result<(), Abort> {
-        match self.marks.load(SeqCst) {
-            0 => Ok(()),
-            CLEARING => Err(Abort::Retry),
-            _ => Err(Error::TenantRemoved.into()),
-        }
+        if self.marks().has_any(Marks::REMOVED) { Err(Error::TenantRemoved) } else { Ok(()) }
     }
 
     /// `version` is above that of every record, and no earlier than the floor's place in the journal.
     pub fn begin_clearing(&self, version: Version) {
         self.written.purged_version.fetch_max(version.0, SeqCst);
         self.cleared_version.store(version.0, SeqCst);
-        self.marks.fetch_or(CLEARING, SeqCst);
+        self.marks.fetch_or(Marks::CLEARING, SeqCst);
     }
 
     pub fn end_clearing(&self) {
-        self.marks.fetch_sub(CLEARING, SeqCst);
+        self.marks.fetch_sub(Marks::CLEARING, SeqCst);
     }
 
     #[inline]

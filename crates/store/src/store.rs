@@ -48,23 +48,26 @@ impl Store {
         let disk: Arc<dyn Disk> = match &options.place {
             Place::Memory if options.tier.is_some() => return Err(Error::NoFolder),
             Place::Memory => {
-                return Ok(Self::over(
-                    Core::new(&options, &Manifest::new(options.seed), None)?,
-                    None,
-                ));
+                let mut manifest = Manifest::new(options.seed);
+                manifest.offer_secret(options.secret);
+                return Ok(Self::over(Core::new(&options, &manifest, None)?, None));
             }
             Place::Folder(folder) => Arc::new(DataFile::open_or_create(folder, |disk| {
                 format(disk, options.seed, SEGMENT_BYTES as u64)
             })?),
             Place::Disk(disk) => disk.clone(),
         };
-        let (journal, findings) = Journal::read(&*disk)?;
+        let (mut journal, findings) = Journal::read(&*disk)?;
         findings.damage.map_or(Ok(()), Err)?;
+        journal.manifest.offer_secret(options.secret);
         let (core, log) = recover(disk, &journal, &options, Err)?;
         if let Some(torn_tail) = findings.torn_tail {
             tracing::warn!("{torn_tail}; it is taken for a torn tail, and left out");
         }
-        let opened = Opened::start(Upkeep::open(core.clone(), log, journal)?, options.has_threads)?;
+        let opened = Opened::start(
+            Upkeep::open(core.clone(), log, journal, options.has_threads)?,
+            options.has_threads,
+        )?;
         Ok(Self::over(core, Some(opened)))
     }
 
@@ -82,7 +85,13 @@ impl Store {
 
     /// Adds an empty tenant, whose records no other tenant sees.
     pub fn create_tenant(&self) -> Result<Tenant> {
-        let space = self.core.create_space()?;
+        self.add_tenant(false)
+    }
+
+    /// The same for one whose transactions may touch one slot only, if it `is_spread`.
+    #[doc(hidden)]
+    pub fn add_tenant(&self, is_spread: bool) -> Result<Tenant> {
+        let space = self.core.create_space(None, is_spread)?;
         self.sync().map(|()| self.handle(space))
     }
 
@@ -142,7 +151,7 @@ impl Store {
         Turn::collect_all();
     }
 
-    fn over(core: Arc<Core>, opened: Option<Arc<Opened>>) -> Self {
+    pub(crate) fn over(core: Arc<Core>, opened: Option<Arc<Opened>>) -> Self {
         let [default, reserved] = [TenantId::DEFAULT, TenantId::RESERVED].map(|id| {
             let space = core.space(id).expect("every store has these two");
             Tenant { core: core.clone(), space, opened: opened.clone() }

@@ -4,8 +4,10 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::error::Abort;
+use crate::handover::{Access, Bar};
 use crate::heap::{Entry, Record, Stored};
 use crate::index::Hint;
+use crate::marks::Marks;
 use crate::memory::Burst;
 use crate::upkeep::Opened;
 
@@ -120,6 +122,10 @@ impl Tenant {
     /// Reads a record with no lock and no copy. A cold one gives [`Abort::Retry`].
     #[inline(always)]
     pub fn read<'t>(&'t self, key: &Key, turn: &'t Turn) -> Result<Option<Record<'t>>, Abort> {
+        let marks = self.space.marks();
+        if marks.has_any(Marks::MOVING | Marks::SAMPLING) {
+            self.pass_alone(key, Access::Read, turn)?;
+        }
         while let Some(Newest { stored, entry, .. }) = self.newest(key, turn) {
             turn.see(stored.version());
             match stored {
@@ -132,8 +138,22 @@ impl Tenant {
                 Stored::Cold(_) => return Err(Abort::Retry),
             }
         }
+        // Only a miss needs the key's slot: a record that is found is owned.
+        if marks.has_any(Marks::PARTIAL) {
+            self.pass_alone(key, Access::Read, turn)?;
+        }
         turn.see(self.space.cleared_version());
-        self.space.check_whole().map(|()| None)
+        self.space.marks().check_whole().map(|()| None)
+    }
+
+    /// Whether the tenant's custody lets a lone operation go on. One that must wait needs a transaction.
+    #[inline(never)]
+    pub(crate) fn pass_alone(&self, key: &Key, access: Access, turn: &Turn) -> Result<(), Abort> {
+        match self.bar((key, self.space.slot(key)), access, turn) {
+            None => Ok(()),
+            Some(Bar::Refused(error)) => Err(error.into()),
+            Some(Bar::Awaited(_)) => Err(Abort::Retry),
+        }
     }
 
     /// Whether a record that was found expired is still the newest. A writer may have renewed it

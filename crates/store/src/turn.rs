@@ -75,6 +75,18 @@ impl Turn {
         self.guard.flush();
     }
 
+    /// Returns when all turns now open have ended. This thread must be in none.
+    pub(crate) fn await_open() {
+        let (sender, ended) = std::sync::mpsc::channel::<()>();
+        with_turn(|turn| turn.after_all(move || drop(sender)));
+        let is_open = || ended.try_recv() == Err(std::sync::mpsc::TryRecvError::Empty);
+        Self::collect_all();
+        while is_open() {
+            std::thread::sleep(std::time::Duration::from_micros(20));
+            Self::collect_all();
+        }
+    }
+
     /// Runs all of that work which no other thread's turn holds back. It is due two rounds on.
     pub(crate) fn collect_all() {
         (0..3).for_each(|_| with_turn(Self::collect));

@@ -21,6 +21,11 @@ pub fn exists(folder: impl AsRef<Path>) -> bool {
     folder.as_ref().join(NAME).symlink_metadata().is_ok()
 }
 
+/// The file in `folder`, whatever it holds. Both are made if need be.
+pub fn open_disk(folder: &Path) -> Result<Arc<dyn Disk>> {
+    Ok(Arc::new(DataFile::open_or_create(folder, |_| Ok(()))?))
+}
+
 #[derive(Debug)]
 pub struct DataFile {
     path: PathBuf,

@@ -8,7 +8,7 @@ use std::fmt::Debug;
 use std::io;
 use std::ops::Range;
 
-pub use file::{DataFile, exists};
+pub use file::{DataFile, exists, open_disk};
 pub use pool::Pool;
 pub use ring::work_in_batches;
 

@@ -2,14 +2,16 @@
 //!
 //! ```text
 //! 63      50 49    40 39        19 18       1      0
-//! |  spare  |  size  |  segment   |  offset  | locked |
+//! |  slot   |  size  |  segment   |  offset  | locked |
 //! ```
 //!
 //! The offset is in units of 8 bytes. The size is a small float, exact up to 512 bytes and at most
 //! 1/32 too high beyond, so that accounting and prefetching need not touch the record. It is 0 for
-//! a tombstone.
+//! a tombstone. The key's slot is there so that a tenant can be split with no look at a record.
 
 use std::marker::PhantomData;
+
+use tenon_slot::Slot;
 
 use super::record::ALIGN_BYTES;
 use super::{SEGMENT_BYTES, SegmentId};
@@ -20,6 +22,7 @@ const SEGMENT_SHIFT: u32 = 1 + OFFSET_BITS;
 pub const SEGMENT_BITS: u32 = 21;
 const SIZE_SHIFT: u32 = SEGMENT_SHIFT + SEGMENT_BITS;
 const MANTISSA_BITS: u32 = 5;
+const SLOT_SHIFT: u32 = u64::BITS - Slot::BITS;
 
 const _: () = assert!(SEGMENT_BYTES == ALIGN_BYTES << OFFSET_BITS);
 
@@ -50,21 +53,34 @@ impl Entry<'_> {
     }
 
     #[inline]
-    pub(super) fn segment(self) -> SegmentId {
+    pub fn segment(self) -> SegmentId {
         SegmentId((self.0 >> SEGMENT_SHIFT) as u32 & ((1 << SEGMENT_BITS) - 1))
     }
 
     #[inline]
-    pub(super) fn offset(self) -> usize {
+    pub fn offset(self) -> usize {
         (self.0 as usize >> 1 & ((1 << OFFSET_BITS) - 1)) * ALIGN_BYTES
     }
 
     /// The bytes that the record counts for: at least its size, or 0 for a tombstone.
     #[inline]
     pub fn live_bytes(self) -> u64 {
-        let size = self.0 >> SIZE_SHIFT;
+        let size = self.0 << Slot::BITS >> (Slot::BITS + SIZE_SHIFT);
         let exponent = (size >> MANTISSA_BITS).saturating_sub(1);
         ((size - (exponent << MANTISSA_BITS)) << exponent) * ALIGN_BYTES as u64
+    }
+
+    #[inline]
+    pub fn slot(self) -> Slot {
+        Slot::from_low_bits(self.0 >> SLOT_SHIFT)
+    }
+
+    #[inline]
+    pub fn with_slot(self, slot: Slot) -> Self {
+        Self(
+            self.0 << Slot::BITS >> Slot::BITS | u64::from(slot.number()) << SLOT_SHIFT,
+            PhantomData,
+        )
     }
 
     /// Whether a transaction is committing a write to this key.

@@ -81,8 +81,25 @@ impl Lane {
 
     /// Seals the heads too, however little they hold.
     pub fn seal_heads(&mut self, heap: &Heap) {
-        self.filled.extend(self.heads.iter_mut().filter_map(Option::take));
+        self.close_heads();
         self.settle(heap, heap.epoch());
+    }
+
+    pub fn close_heads(&mut self) {
+        self.filled.extend(self.heads.iter_mut().filter_map(Option::take));
+    }
+
+    pub fn has_filled(&self) -> bool {
+        !self.filled.is_empty()
+    }
+
+    /// For a lane that is not the heap's: settles one full segment through one that is, if it has any.
+    pub fn pass_filled(&mut self, heap: &Heap, turn: &Turn) -> bool {
+        let Some(segment) = self.filled.pop() else { return false };
+        let mut lane = heap.lane(turn);
+        lane.filled.push(segment);
+        lane.settle(heap, heap.epoch());
+        true
     }
 
     pub fn take_tails(&mut self, up_to_epoch: u64) -> impl Iterator<Item = Tail> {

@@ -31,7 +31,7 @@ pub use segment::{SEGMENT_BYTES, Segment, SegmentId};
 pub use victims::Urgency;
 use victims::{Outlook, Victims};
 
-use crate::log::{Asker, Log};
+use crate::log::{Asker, Home, Log};
 use crate::memory::{Mapping, Words};
 use crate::sync::{Acquire, AtomicU32, AtomicU64, Mutex, MutexGuard, Relaxed, SeqCst};
 use crate::turn::Turn;
@@ -108,6 +108,10 @@ impl Heap {
         self.epoch.fetch_add(1, SeqCst)
     }
 
+    pub fn raise_epoch(&self, epoch: u64) {
+        self.epoch.fetch_max(epoch, SeqCst);
+    }
+
     /// The version for a commit that has locked its keys, whose highest version is `highest`.
     #[inline]
     pub fn version_after(&self, highest: Version) -> Version {
@@ -147,6 +151,16 @@ impl Heap {
     #[cold]
     pub fn with_cold<T>(&self, entry: Entry, look: impl FnOnce(&ColdSegment) -> T) -> Option<T> {
         self.cold.get(&entry.segment()).map(|segment| look(&segment))
+    }
+
+    pub fn cold_home(&self, id: SegmentId) -> Option<Arc<Home>> {
+        self.cold.get(&id).map(|it| it.home.clone())
+    }
+
+    /// The id of the segment with this home, if it is cold. It holds for the turn.
+    pub fn cold_id(&self, home: &Arc<Home>) -> Option<SegmentId> {
+        let id = SegmentId(home.id.load(Relaxed));
+        self.cold_home(id).is_some_and(|found| Arc::ptr_eq(&found, home)).then_some(id)
     }
 
     pub fn has_cold(&self) -> bool {

@@ -207,6 +207,18 @@ impl<'t> Record<'t> {
         }
     }
 
+    /// All its bytes, once it is committed.
+    #[inline]
+    pub(crate) fn whole(&self) -> &'t [u8] {
+        self.bytes(0, self.size() as u32)
+    }
+
+    #[inline]
+    fn size(&self) -> usize {
+        let [_, key_len, value_len] = self.fields().map(|field| field as usize);
+        (key_offset(self.shape) + key_len + value_len).next_multiple_of(ALIGN_BYTES)
+    }
+
     /// Commits a void record. The index entry that is stored next publishes the version.
     #[inline]
     pub(crate) fn stamp(&self, version: Version) {
@@ -258,6 +270,13 @@ impl<'a> Records<'a> {
         Self { bytes, offset, segment }
     }
 
+    /// Those of no segment. Gives none unless `bytes` are aligned.
+    #[inline]
+    pub fn of(bytes: &'a [u8]) -> Option<Self> {
+        let is_aligned = bytes.as_ptr().addr().is_multiple_of(ALIGN_BYTES);
+        is_aligned.then_some(Self { bytes, offset: 0, segment: SegmentId(0) })
+    }
+
     /// Where the next record starts.
     pub fn offset(&self) -> usize {
         self.offset
@@ -273,9 +292,7 @@ impl<'a> Iterator for Records<'a> {
         let shape = u32::from_ne_bytes(*rest.get(12..)?.first_chunk()?);
         let start = NonNull::from(rest.get(..key_offset(shape)).map(|_| rest)?).cast();
         let record = Record { start, shape, segment: self.segment, turn: PhantomData };
-        let [_, key_len, value_len] = record.fields().map(|field| field as usize);
-        let bytes =
-            rest.get(..(key_offset(shape) + key_len + value_len).next_multiple_of(ALIGN_BYTES))?;
+        let bytes = rest.get(..record.size())?;
         self.offset += bytes.len();
         Some((offset, record, bytes))
     }

@@ -109,6 +109,7 @@ impl Heap {
 
     fn summarize(&self, segment: &Segment, listings: &[Listing]) {
         let home = segment.home.clone().expect("only a durable segment leaves memory");
+        home.id.store(segment.id.0, Relaxed);
         let records = listings.iter().map(|listing| listing.record).collect();
         let summary = ColdSegment { home, len: segment.used_bytes as u32, records };
         self.used_bytes.fetch_add(summary.memory_bytes(), Relaxed);

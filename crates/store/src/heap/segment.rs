@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::Entry;
 use crate::log::Home;
+use crate::log::directory::Listing;
 use crate::memory::HUGE_PAGE_BYTES;
 use crate::names::NEVER;
 
@@ -119,6 +120,14 @@ impl Segment {
     #[inline]
     pub fn entry<'t>(&self, offset: usize, size: usize, is_tombstone: bool) -> Entry<'t> {
         Entry::new(self.id, offset, if is_tombstone { 0 } else { size })
+    }
+
+    /// The same for the record that is listed `at`.
+    #[inline]
+    pub fn listed_entry<'t>(&self, listings: &[Listing], at: usize) -> Entry<'t> {
+        let offset = listings[at].record.offset as usize;
+        let end = listings.get(at + 1).map_or(self.used_bytes, |next| next.record.offset as usize);
+        self.entry(offset, end - offset, listings[at].is_tombstone)
     }
 
     /// Counts the newest record once for each sample point that it covers.

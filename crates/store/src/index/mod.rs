@@ -33,6 +33,13 @@ pub fn skew(hash: u64) -> u32 {
     ((hash - (bulge >> 5) * 11) >> 32) as u32
 }
 
+/// The share of all keys whose skewed hash is below `hash`.
+fn share_below(hash: u64) -> f64 {
+    let (bulge, skewed) = (11.0 / 32.0, hash as f64 / (1u64 << 32) as f64);
+    ((1.0f64 - bulge).powi(2) + 4.0 * bulge * skewed).sqrt() / (2.0 * bulge)
+        - (1.0 - bulge) / (2.0 * bulge)
+}
+
 /// All that a reader needs to find a page, in one word.
 #[derive(Clone, Copy)]
 struct Root {
@@ -192,6 +199,20 @@ impl Index {
         let directory = reshaped.then(|| old.directory_lines());
         self.arena.retire([replaced].into_iter().chain(directory).collect(), turn);
         Ok(())
+    }
+
+    /// Grows the page that starts at `hash` until it has room for its share of `records`, and returns
+    /// where the next starts.
+    pub fn grow_for(&self, hash: u32, records: u64, turn: &Turn) -> Result<Option<u32>> {
+        loop {
+            let latched = self.latch(hash, turn);
+            let end = hash_after(&latched.page(), hash);
+            let share = share_below(end.map_or(1 << 32, u64::from)) - share_below(hash.into());
+            if share * records as f64 <= latched.page().capacity() as f64 {
+                return Ok(end);
+            }
+            self.grow(latched, hash, turn)?;
+        }
     }
 
     /// Gives back the memory of an index that is empty and takes no more entries.

@@ -67,6 +67,17 @@ impl<'t> Page<'t> {
         self.depth_word().load(Relaxed)
     }
 
+    /// Whether it has `other`, as it has `own`.
+    #[inline]
+    pub fn shares(&self, own: u32, other: u32) -> bool {
+        (own ^ other).leading_zeros() >= self.depth()
+    }
+
+    #[inline]
+    pub fn capacity(&self) -> usize {
+        self.buckets.len() * SLOTS * LOAD_PERCENT / 100
+    }
+
     #[inline]
     pub fn prefetch(&self, hash: u32, burst: &mut Burst) {
         burst.add_line(self.buckets.as_ptr().wrapping_add(self.home(hash)));
@@ -150,8 +161,7 @@ impl<'t> Latched<'t> {
 
     #[inline]
     pub fn is_full(&self) -> bool {
-        self.0.len_word().load(Relaxed) as usize
-            >= self.0.buckets.len() * SLOTS * LOAD_PERCENT / 100
+        self.0.len_word().load(Relaxed) as usize >= self.0.capacity()
     }
 
     #[inline]

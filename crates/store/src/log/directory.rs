@@ -26,6 +26,14 @@ pub struct Listing {
 }
 
 impl Listing {
+    /// One that stands for no record, from `offset` to the next.
+    pub fn void(offset: u32) -> Self {
+        let (table, version) = (Table::DEFAULT, Version::ABSENT);
+        let record =
+            ColdRecord { offset, table, crc: 0, expires_at_s: u32::MAX, fingerprint: 0, version };
+        Self { tenant: TenantId::RESERVED, hash: 0, is_tombstone: false, record }
+    }
+
     pub fn expires_at_ms(&self) -> u64 {
         let at_s = self.record.expires_at_s;
         if at_s == u32::MAX { NEVER } else { u64::from(at_s) * 1000 }

@@ -3,15 +3,19 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::manifest::{Extent, Kept, Number, Sum, object_name};
+use super::manifest::{Extent, Kept, Number, Object, Sum};
 use super::{Log, journal};
 use crate::disk::Disk;
-use crate::sync::Mutex;
+use crate::sync::{AtomicU32, Mutex};
 use crate::{Error, Result, Tier};
 
 pub struct Home {
     pub number: Number,
     pub born_epoch: u64,
+    /// If it is borrowed from another store.
+    pub origin: Option<Object>,
+    /// Its id in the heap, from when it is first cold.
+    pub id: AtomicU32,
     pub copies: Mutex<Copies>,
 }
 
@@ -27,6 +31,14 @@ pub struct Copies {
 }
 
 impl Home {
+    pub fn new(number: Number, born_epoch: u64, origin: Option<Object>, copies: Copies) -> Self {
+        Self { number, born_epoch, origin, id: AtomicU32::new(0), copies: Mutex::new(copies) }
+    }
+
+    pub fn is_sealed(&self) -> bool {
+        self.copies.lock().sum.is_some()
+    }
+
     pub fn recovered(number: Number, kept: &Kept) -> Self {
         let Kept { born_epoch, sum, directory, is_uploaded, .. } = *kept;
         let copies = Copies {
@@ -35,14 +47,21 @@ impl Home {
             directory,
             is_uploaded,
         };
-        Self { number, born_epoch, copies: Mutex::new(copies) }
+        Self::new(number, born_epoch, kept.origin, copies)
     }
 
     /// The sealed segment as the manifest has it, or will.
     pub fn kept(&self) -> Kept {
         let Copies { local, sum, directory, is_uploaded } = self.copies.lock().clone();
         let (offset, sum) = (local.map(|blocks| blocks.start), sum.expect("it is sealed"));
-        Kept { born_epoch: self.born_epoch, sum, offset, directory, is_uploaded }
+        Kept {
+            born_epoch: self.born_epoch,
+            sum,
+            offset,
+            directory,
+            is_uploaded,
+            origin: self.origin,
+        }
     }
 }
 
@@ -59,17 +78,24 @@ impl Sources {
     pub fn read_segment(&self, number: Number, kept: &Kept) -> Result<Vec<u8>> {
         match kept.local().map(|extent| journal::read_checked(&*self.disk, extent, "a segment")) {
             Some(outcome) if outcome.is_ok() || !kept.is_uploaded || self.tier.is_none() => outcome,
-            _ => self.read_uploaded(number, 0, kept.sum),
+            _ => self.read_uploaded(self.object(number, kept.origin), 0, kept.sum),
         }
     }
 
-    pub fn read_uploaded(&self, number: Number, offset: u64, sum: Sum) -> Result<Vec<u8>> {
-        read_object(
-            self.tier.as_deref().ok_or(Error::NoTier)?,
-            &object_name(self.store_id, number),
-            offset,
-            sum,
-        )
+    /// What a segment is, or will be, in the shared tier.
+    pub fn object(&self, number: Number, origin: Option<Object>) -> Object {
+        origin.unwrap_or(Object { store_id: self.store_id, number })
+    }
+
+    pub fn read_uploaded(&self, object: Object, offset: u64, sum: Sum) -> Result<Vec<u8>> {
+        read_object(self.tier.as_deref().ok_or(Error::NoTier)?, &object.name(), offset, sum)
+    }
+
+    pub fn delete(&self, object: Object) -> Result<()> {
+        let (tier, name) = (self.tier.as_deref().ok_or(Error::NoTier)?, object.name());
+        tier.delete(&name).map_err(|cause| {
+            Error::io(format_args!("cannot delete {}", tier.describe(&name)), cause)
+        })
     }
 }
 
@@ -96,7 +122,7 @@ impl Log {
     ) {
         let local = home.copies.lock().local.as_ref().map(|blocks| blocks.start + offset);
         let Some(start) = local else {
-            return self.read_uploaded_record(home.number, (offset, sum), done);
+            return self.read_uploaded_record(&home, (offset, sum), done);
         };
         let log = self.clone();
         let check = move |outcome: std::io::Result<Vec<u8>>| {
@@ -111,7 +137,7 @@ impl Log {
             // The local copy may have been given up, and its blocks used again, during the read.
             let is_uploaded = home.copies.lock().is_uploaded;
             match is_uploaded && log.sources.tier.is_some() {
-                true => log.read_uploaded_record(home.number, (offset, sum), done),
+                true => log.read_uploaded_record(&home, (offset, sum), done),
                 false => done(Err(failure)),
             }
         };
@@ -120,12 +146,13 @@ impl Log {
 
     fn read_uploaded_record(
         &self,
-        number: Number,
+        home: &Home,
         (offset, sum): (u64, Sum),
         done: impl FnOnce(Result<Vec<u8>>) + Send + 'static,
     ) {
-        let sources = self.sources.clone();
-        let read = move || done(sources.read_uploaded(number, offset, sum));
+        let (sources, object) =
+            (self.sources.clone(), self.sources.object(home.number, home.origin));
+        let read = move || done(sources.read_uploaded(object, offset, sum));
         match &self.tier_readers {
             Some(pool) => pool.run(read),
             None => read(),

@@ -21,7 +21,7 @@ use crate::heap::SEGMENT_BYTES;
 use crate::{Error, Result};
 
 /// The version of the file, and of all that is in it.
-const FORMAT_VERSION: u32 = 2;
+const FORMAT_VERSION: u32 = 3;
 const MAGIC: &[u8] = b"TenonLog";
 
 const START: u64 = 2 * BLOCK_BYTES;
@@ -239,7 +239,7 @@ fn first_torn(disk: &dyn Disk, marker: &Marker) -> Result<Option<u64>> {
             .any(|it| matches!(it, Event::Freed { number: freed, .. } if *freed == number))
     };
     for event in &marker.events {
-        if let Event::Wrote { number, extent, .. } | Event::Listed(number, extent) = *event
+        if let Some((number, extent)) = event.extent()
             && !is_freed(number)
             && Sum::of(&read(disk, extent.bytes())?) != extent.sum
         {

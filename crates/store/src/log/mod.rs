@@ -5,6 +5,7 @@
 
 pub mod directory;
 pub mod floors;
+pub mod growing;
 mod home;
 pub mod journal;
 pub mod manifest;
@@ -21,13 +22,12 @@ use std::time::{Duration, Instant};
 use home::Copies;
 pub use home::{Home, Sources, read_object};
 use journal::Journal;
-use manifest::{Event, Number};
-pub use room::Asker;
-use room::Room;
-pub use signal::Bell;
-use signal::Progress;
+use manifest::{Event, Extent, Number, Object, Sum};
+pub use room::{Asker, Room};
+pub use signal::{Bell, Progress};
 
 use crate::disk::Pool;
+use crate::mirror::Mirror;
 use crate::sync::{AtomicU64, Mutex, SeqCst};
 use crate::{Durability, Error, Result};
 
@@ -44,6 +44,7 @@ pub struct Noted {
 pub struct Log {
     pub sources: Sources,
     pub room: Room,
+    pub mirror: Mirror,
     pub durability: Durability,
     /// The most of the segments' bytes to keep in the file, once the shared tier has them.
     pub cache_bytes: u64,
@@ -81,14 +82,15 @@ pub struct Log {
 impl Log {
     pub fn new(sources: Sources, journal: &Journal, options: &crate::Options) -> Self {
         let manifest = &journal.manifest;
-        let used = manifest.blocks().chain([journal.checkpoint_blocks()]).collect();
+
         let homes = manifest
             .segments
             .iter()
             .map(|(number, kept)| (*number, Arc::new(Home::recovered(*number, kept))));
         let log = Self {
             sources,
-            room: Room::new(journal.end(), used, options.segment_bytes as u64),
+            room: Room::around(journal, options.segment_bytes as u64),
+            mirror: Mirror::new(!options.is_member),
             durability: options.durability,
             cache_bytes: options.cache_bytes,
             homes: Mutex::new((homes.collect(), manifest.next_segment)),
@@ -126,12 +128,43 @@ impl Log {
         self.flusher.ring();
         let copies =
             Copies { local: Some(self.room.take(len as u64, asker)?), ..Copies::default() };
+        Some(self.add_home(None, copies, epoch))
+    }
+
+    /// Gives a number to a segment of another store's, whose directory is in this file.
+    pub fn borrow_home(
+        &self,
+        object: Object,
+        sum: Sum,
+        directory: Extent,
+        epoch: impl FnOnce() -> u64,
+    ) -> Arc<Home> {
+        let copies =
+            Copies { local: None, sum: Some(sum), directory: Some(directory), is_uploaded: true };
+        self.add_home(Some(object), copies, epoch)
+    }
+
+    fn add_home(
+        &self,
+        origin: Option<Object>,
+        copies: Copies,
+        epoch: impl FnOnce() -> u64,
+    ) -> Arc<Home> {
         let (homes, next) = &mut *self.homes.lock();
-        let home =
-            Arc::new(Home { number: *next, born_epoch: epoch(), copies: Mutex::new(copies) });
+        let home = Arc::new(Home::new(*next, epoch(), origin, copies));
         next.0 += 1;
         homes.insert(home.number, home.clone());
-        Some(home)
+        home
+    }
+
+    /// Writes a directory into the file. Unlike the rest here, it waits for the disk.
+    pub fn place_directory(&self, mut bytes: Vec<u8>) -> Result<Extent> {
+        let blocks = self.room.take(bytes.len() as u64, Asker::Put).ok_or(Error::DiskFull)?;
+        let extent = Extent { offset: blocks.start, sum: Sum::of(&bytes) };
+        bytes.resize((blocks.end - blocks.start) as usize, 0);
+        journal::write(&*self.sources.disk, blocks.start, &bytes)
+            .inspect_err(|cause| self.fail(cause))?;
+        Ok(extent)
     }
 
     /// Has the marker of the present epoch, which `epoch` reads, carry `event`.
@@ -240,6 +273,7 @@ impl Log {
         self.refuse_writes(Error::Stopped(cause.to_string().into()));
         _ = self.failure.set(Error::OutcomeUnknown(cause.to_string().into()));
         self.durable.raise_to(0);
+        self.mirror.fail();
     }
 }
 

@@ -3,10 +3,12 @@
 
 use std::ops::Range;
 
+use super::journal::Journal;
 use super::sanity::FILE_BYTES;
 use crate::disk::{BLOCK_BYTES, Disk};
 use crate::memory::Ranges;
 use crate::sync::Mutex;
+use crate::{Error, Result};
 
 /// In segments: the space that only deletes, cleaning and checkpoints may use; what is kept ready
 /// with that; and the most that is kept.
@@ -31,8 +33,11 @@ pub struct Room {
 }
 
 impl Room {
-    /// All from `start` on is free, but for `used`.
-    pub fn new(start: u64, mut used: Vec<Range<u64>>, segment_bytes: u64) -> Self {
+    /// All is free that `journal` and its manifest do not use.
+    pub fn around(journal: &Journal, segment_bytes: u64) -> Self {
+        let start = journal.end();
+        let used = journal.manifest.blocks().chain([journal.checkpoint_blocks()]);
+        let mut used: Vec<_> = used.filter(|blocks| !blocks.is_empty()).collect();
         used.sort_unstable_by_key(|blocks| blocks.start);
         let (mut holes, mut position) = (Ranges::default(), start);
         for blocks in used.into_iter().chain([FILE_BYTES..FILE_BYTES; 1]) {
@@ -63,6 +68,12 @@ impl Room {
     /// Takes blocks for `len` bytes from the reserve, or else from the disk.
     pub fn insist(&self, disk: &dyn Disk, len: u64) -> Option<Range<u64>> {
         self.take(len, Asker::Upkeep).or_else(|| self.reserve(&mut self.holes.lock(), disk, len))
+    }
+
+    /// Has `journal` write its manifest whole, in space from here.
+    pub fn checkpoint(&self, journal: &mut Journal, disk: &dyn Disk) -> Result<()> {
+        let room = |len| self.insist(disk, len).map(|blocks| blocks.start).ok_or(Error::DiskFull);
+        journal.checkpoint(disk, room).map(|replaced| self.give_back(replaced))
     }
 
     /// Brings the ready space to its usual size, with `wanted` bytes in one piece besides. Returns

@@ -34,11 +34,10 @@ fn is_sane_extent(extent: Extent) -> bool {
 
 pub fn is_sane_marker(marker: &Marker) -> bool {
     marker.events.iter().all(|event| match *event {
-        Event::Wrote { number, extent, .. } | Event::Listed(number, extent) => {
-            number.0 < MOST_COUNT && is_sane_extent(extent)
-        }
-        Event::TenantCreated(id) => id < u32::MAX,
-        _ => true,
+        Event::TenantCreated(id, _) => id < u32::MAX,
+        _ => event
+            .extent()
+            .is_none_or(|(number, extent)| number.0 < MOST_COUNT && is_sane_extent(extent)),
     })
 }
 

@@ -274,7 +274,7 @@ impl<'t> Commit<'t> {
         let draft = self.draft(change);
         let entry = lane.append(&core.heap, Stream::New, &draft, spare_bytes, self.turn)?;
         lane.cleaning.owe_for(entry);
-        Ok(entry)
+        Ok(entry.with_slot(self.tenant.space.slot(&change.key)))
     }
 
     #[cold]

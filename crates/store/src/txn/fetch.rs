@@ -39,9 +39,9 @@ impl Fetches {
             heap.with_cold(entry, |segment| (segment.home.clone(), segment.find(entry)))?;
         let mut is_new = false;
         let outcome = self.started.entry((home.number, cold.offset)).or_insert_with(|| {
-            let (outcome, pending) = (Outcome::default(), self.pending.clone());
+            let (outcome, awaiting) = (Outcome::default(), Awaiting::begin(&self.pending));
             let promoter = may_promote.then(|| (tenant.core.clone(), tenant.space.clone()));
-            pending.0.lock().0 += 1;
+
             is_new = true;
             self.memory_bytes += sum.len as usize;
             let own_outcome = outcome.clone();
@@ -51,7 +51,7 @@ impl Fetches {
                     core.note_fetched(&space, cold, loaded);
                 }
                 _ = own_outcome.set(loaded);
-                pending.complete();
+                drop(awaiting);
             };
             let ColdRecord { offset, .. } = cold;
             heap.log.as_ref().expect("only a durable store has cold records").read_record(
@@ -63,6 +63,12 @@ impl Fetches {
         });
         // A read fails at once if its record has just been superseded, so the key is looked up again.
         outcome.get().filter(|_| !is_new)
+    }
+
+    /// Has it wait for something else, of which it keeps `bytes`.
+    pub fn begin_wait(&mut self, bytes: usize) -> Awaiting {
+        self.memory_bytes += bytes;
+        Awaiting::begin(&self.pending)
     }
 
     pub fn poll(&self, waker: &Waker) -> Poll<()> {
@@ -80,9 +86,19 @@ fn as_listed(loaded: Loaded, listed: ColdRecord) -> Result<Arc<Loaded>> {
     Err(Error::Damaged("a record is not the one that its segment's directory lists".into()))
 }
 
-impl Pending {
-    fn complete(&self) {
-        let mut state = self.0.lock();
+/// One thing that a transaction waits for, until this is dropped.
+pub struct Awaiting(Arc<Pending>);
+
+impl Awaiting {
+    fn begin(pending: &Arc<Pending>) -> Self {
+        pending.0.lock().0 += 1;
+        Self(pending.clone())
+    }
+}
+
+impl Drop for Awaiting {
+    fn drop(&mut self) {
+        let mut state = self.0.0.lock();
         state.0 -= 1;
         let waiter = if state.0 == 0 { state.1.take() } else { None };
         drop(state);

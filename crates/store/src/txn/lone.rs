@@ -2,7 +2,9 @@
 
 use super::commit::{Change, Commit, Refusal};
 use crate::error::Abort;
+use crate::handover::Access;
 use crate::heap::Stored;
+use crate::marks::Marks;
 use crate::turn::Turn;
 use crate::{Error, Tenant, Version};
 
@@ -16,6 +18,9 @@ impl Tenant {
         if_version: Option<Version>,
         turn: &Turn,
     ) -> Result<Version, Abort> {
+        if self.space.marks().has_any(Marks::PARTIAL | Marks::MOVING | Marks::SAMPLING) {
+            self.pass_alone(&change.key, if_version.map_or(Access::Write, |_| Access::Read), turn)?;
+        }
         let outcome = Commit { tenant: self, turn, is_reserving: false }.one(change, |newest| {
             let Some(expected) = if_version else { return Ok(()) };
             let found = match newest.filter(|old| old.entry.live_bytes() != 0).map(|old| old.stored)

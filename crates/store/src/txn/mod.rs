@@ -2,6 +2,7 @@
 
 mod commit;
 mod fetch;
+mod guard;
 mod keys;
 mod lone;
 mod ops;
@@ -15,7 +16,8 @@ use std::time::{Duration, Instant};
 
 pub use commit::Change;
 use commit::{Commit, Refusal};
-use fetch::Fetches;
+pub use fetch::{Awaiting, Fetches};
+use guard::Reach;
 use hashbrown::HashMap;
 pub use keys::Walk;
 pub use read::{Miss, Seen};
@@ -24,11 +26,12 @@ use sets::{ReadSet, WriteSet};
 use crate::error::Abort;
 use crate::heap::{Loaded, Pin, SegmentId};
 use crate::log::Promise;
+use crate::marks::Marks;
 use crate::names::NEVER;
 use crate::reservation::{Admission, Ticket};
 use crate::turn::Turn;
 use crate::watch::Watch;
-use crate::{Tenant, Version};
+use crate::{Error, Tenant, Version};
 
 /// After this many conflicts a transaction queues for its tenant's reservation.
 const CONFLICTS_BEFORE_RESERVING: u32 = 3;
@@ -63,6 +66,11 @@ pub struct Txn {
     is_reserving: bool,
     /// Whether it has gone on without a cold record, and so cannot count.
     is_doomed: bool,
+    /// Why it will fail rather than run again, if it is doomed.
+    refusal: Option<Box<Error>>,
+    /// Its tenant's, when it began.
+    marks: Marks,
+    reach: Reach,
     fetches: Option<Box<Fetches>>,
     last_fetched: Option<Arc<Loaded>>,
     contention: Option<Box<Contention>>,
@@ -97,6 +105,7 @@ impl Txn {
         }
         (self.epoch, self.now_ms, self.first_expiry_ms) = (tenant.core.heap.epoch(), None, NEVER);
         self.freed_segments = tenant.core.heap.freed_segments();
+        (self.marks, self.reach) = (tenant.space.marks(), Reach::FirstKey);
         Poll::Ready(())
     }
 
@@ -183,8 +192,15 @@ impl Txn {
 
     #[inline(never)]
     fn commit_slowly(&mut self, tenant: &Tenant, turn: &Turn) -> Result<Version, Abort> {
+        let is_current = tenant.space.marks().has_custody_of(self.marks);
+        if is_current && self.is_guarded() && !self.is_doomed {
+            self.guard_writes(tenant, turn);
+        }
         let mut outcome = match self.writes.len() {
-            _ if self.is_doomed => Err(Refusal::Cold),
+            _ if self.is_doomed => {
+                Err(self.refusal.take().map_or(Refusal::Cold, |it| Refusal::Failed(*it)))
+            }
+            _ if !is_current => Err(Refusal::Stale),
             0 => self.validate_alone(tenant, turn).and(Err(Refusal::Stale)),
             _ => self.commit_writes(tenant, turn),
         };

@@ -5,6 +5,7 @@ use std::task::{Poll, Waker};
 
 use super::Txn;
 use super::sets::Observed;
+use crate::handover::Access;
 use crate::heap::{Entry, Loaded, Record, Stored};
 use crate::names::NEVER;
 use crate::space::Key;
@@ -60,7 +61,7 @@ impl Seen<'_, '_> {
 
 /// A read that has not found out yet.
 pub enum Miss {
-    /// The record is cold, and is being read. Ask again after [`Txn::poll_fetches`].
+    /// The record is cold or on another node, and is being read. Ask again after [`Txn::poll_fetches`].
     Cold,
     /// It cannot be read.
     Failed(Error),
@@ -104,6 +105,11 @@ impl Txn {
     /// looks absent in an attempt that will be run again.
     pub fn contains(&mut self, tenant: &Tenant, key: &Key, turn: &Turn) -> Result<bool> {
         if tenant.core.heap.has_cold() && self.writes.position(key).is_none() {
+            if self.is_guarded()
+                && let Err(miss) = self.guard(tenant, key, Access::Read, turn)
+            {
+                return self.note_miss(Some(miss)).map(|()| false);
+            }
             if self.is_reserving {
                 self.reserve(tenant, key, turn);
             }
@@ -161,6 +167,9 @@ impl Txn {
         key: &Key,
         turn: &'t Turn,
     ) -> Result<Option<Seen<'t, '_>>, Miss> {
+        if self.is_guarded() {
+            self.guard(tenant, key, Access::Read, turn)?;
+        }
         if self.is_reserving {
             self.reserve(tenant, key, turn);
         }

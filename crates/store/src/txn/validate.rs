@@ -15,8 +15,9 @@ impl Txn {
         // One read, with no clock involved, was true at the instant of the read.
         let is_valid =
             (self.reads.len() <= 1 && self.now_ms.is_none()) || self.has_valid_reads(tenant, turn);
-        match tenant.space.check_whole() {
-            Ok(()) if is_valid => Ok(Version::ABSENT),
+        let marks = tenant.space.marks();
+        match marks.check_whole() {
+            Ok(()) if is_valid && marks.has_custody_of(self.marks) => Ok(Version::ABSENT),
             Ok(()) => Err(Refusal::Stale),
             Err(Abort::Retry) => Err(Refusal::Reserved),
             Err(Abort::Failed(error)) => Err(Refusal::Failed(error)),

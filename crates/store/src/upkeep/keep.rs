@@ -6,8 +6,7 @@ use super::Upkeep;
 use crate::cleaner::STEP_WORK;
 use crate::heap::{Segment, Urgency};
 use crate::log::directory::{self, Listing};
-use crate::log::manifest::{Event, Extent, Sum};
-use crate::log::{Asker, journal};
+use crate::log::manifest::Event;
 use crate::sync::SeqCst;
 use crate::turn::{Turn, with_turn};
 use crate::{Error, Result};
@@ -105,16 +104,9 @@ impl Upkeep {
         if home.copies.lock().directory.is_some() {
             return;
         }
-        let mut bytes = directory::encode(&listings());
-        let Some(blocks) = log.room.take(bytes.len() as u64, Asker::Put) else { return };
-        let extent = Extent { offset: blocks.start, sum: Sum::of(&bytes) };
-        bytes.resize((blocks.end - blocks.start) as usize, 0);
-        match journal::write(&*log.sources.disk, blocks.start, &bytes) {
-            Ok(()) => {
-                home.copies.lock().directory = Some(extent);
-                log.note(Event::Listed(home.number, extent), Vec::new(), || self.core.heap.epoch());
-            }
-            Err(cause) => log.fail(&cause),
+        if let Ok(extent) = log.place_directory(directory::encode(&listings())) {
+            home.copies.lock().directory = Some(extent);
+            log.note(Event::Listed(home.number, extent), Vec::new(), || self.core.heap.epoch());
         }
     }
 

@@ -34,11 +34,17 @@ pub struct Upkeep {
     knows_tier: AtomicU32,
     /// Until when the keeper leaves the shared tier alone, by the log's time.
     tier_pause_ms: AtomicU64,
+    has_threads: bool,
 }
 
 impl Upkeep {
     /// Begins a new journal, so that nothing of a torn tail can follow it.
-    pub fn open(core: Arc<Core>, log: Arc<Log>, journal: Journal) -> Result<Arc<Self>> {
+    pub fn open(
+        core: Arc<Core>,
+        log: Arc<Log>,
+        journal: Journal,
+        has_threads: bool,
+    ) -> Result<Arc<Self>> {
         let (mut flusher, disk) = (Flusher::new(journal), &*log.sources.disk);
         // What a killed process left in the page cache has been read, and must last before any block
         // that it frees is used.
@@ -48,19 +54,37 @@ impl Upkeep {
         flusher.checkpoint(&log)?;
         let (flusher, fresh, knows_tier) =
             (Mutex::new(flusher), Mutex::default(), AtomicU32::new(0));
-        let upkeep =
-            Self { core, log, flusher, fresh, knows_tier, tier_pause_ms: AtomicU64::new(0) };
+        let upkeep = Self {
+            core,
+            log,
+            flusher,
+            fresh,
+            knows_tier,
+            tier_pause_ms: AtomicU64::new(0),
+            has_threads,
+        };
         upkeep.measure_disk();
         Ok(Arc::new(upkeep))
     }
 
-    /// Makes every commit so far durable.
+    /// Makes every commit so far durable. With no threads it cannot wait for the mirror, and returns.
     pub fn flush(&self) -> Result<()> {
-        let mut flusher = self.flusher.lock();
-        let sealed = flusher.flush(&self.core, &self.log)?;
-        if !sealed.is_empty() {
-            self.fresh.lock().extend(sealed);
-            self.log.keeper.ring();
+        self.log.check_not_failed()?;
+        let epoch = self.core.heap.epoch();
+        while self.log.durable.get() < epoch {
+            let mut flusher = self.flusher.lock();
+            match (flusher.flush(&self.core, &self.log)?, flusher.serial) {
+                (Some(sealed), _) if sealed.is_empty() => {}
+                (Some(sealed), _) => {
+                    self.fresh.lock().extend(sealed);
+                    self.log.keeper.ring();
+                }
+                (None, _) if !self.has_threads => break,
+                (None, serial) => {
+                    drop(flusher);
+                    self.log.mirror.wait_for(serial);
+                }
+            }
         }
         Ok(())
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::Upkeep;
 use crate::log::Home;
 use crate::log::journal::with_header;
-use crate::log::manifest::{Event, object_name};
+use crate::log::manifest::Event;
 use crate::sync::SeqCst;
 use crate::{Error, Result, Tier};
 
@@ -21,7 +21,8 @@ impl Upkeep {
         let homes: Vec<_> = self.log.homes.lock().0.values().cloned().collect();
         self.recognize(tier, &homes)?;
         self.shrink_cache(&homes);
-        let has_worked = self.delete_obsolete(tier)? | self.upload_oldest(tier, &homes)?;
+        let has_worked =
+            (!self.core.is_member && self.delete_obsolete()?) | self.upload_oldest(tier, &homes)?;
         if has_worked {
             self.tier_pause_ms.store(0, SeqCst);
         }
@@ -37,7 +38,8 @@ impl Upkeep {
         let name = format!("{store_id:016x}.store");
         let outcome = match tier.get(&name, None) {
             Err(cause) if cause.kind() == ErrorKind::NotFound => {
-                if homes.iter().any(|home| home.copies.lock().is_uploaded) {
+                if homes.iter().any(|home| home.origin.is_none() && home.copies.lock().is_uploaded)
+                {
                     return Err(Error::NoTier);
                 }
                 tier.put(&name, with_header(MAGIC, &store_id))
@@ -61,7 +63,7 @@ impl Upkeep {
             let Ok(bytes) = self.log.sources.read_segment(home.number, &home.kept()) else {
                 continue;
             };
-            let name = object_name(self.log.sources.store_id, home.number);
+            let name = self.log.sources.object(home.number, None).name();
             let sent = tier.put(&name, bytes);
             sent.map_err(|cause| {
                 Error::io(format_args!("cannot write {}", tier.describe(&name)), cause)
@@ -92,7 +94,7 @@ impl Upkeep {
         }
     }
 
-    fn delete_obsolete(&self, tier: &dyn Tier) -> Result<bool> {
+    fn delete_obsolete(&self) -> Result<bool> {
         let obsolete: Vec<_> = {
             let flusher = self.flusher.lock();
             self.log.check_not_failed()?;
@@ -106,13 +108,9 @@ impl Upkeep {
                 .take(64)
                 .collect()
         };
-        for &number in &obsolete {
-            let name = object_name(self.log.sources.store_id, number);
-            let deleted = tier.delete(&name);
-            deleted.map_err(|cause| {
-                Error::io(format_args!("cannot delete {}", tier.describe(&name)), cause)
-            })?;
-            self.log.note(Event::Deleted(number), Vec::new(), || self.core.heap.epoch());
+        for &object in &obsolete {
+            self.log.sources.delete(object)?;
+            self.log.note(Event::Deleted(object), Vec::new(), || self.core.heap.epoch());
         }
         if !obsolete.is_empty() {
             self.flush()?;
