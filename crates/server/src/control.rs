@@ -12,6 +12,7 @@ use tenon_store::Store;
 
 use crate::backup::Backups;
 use crate::calls;
+use crate::cluster::Cluster;
 use crate::grant::{Grant, Identity};
 use crate::monitor::Monitor;
 use crate::tenants::Tenants;
@@ -25,6 +26,7 @@ pub struct Control {
     pub stats: Stats,
     pub monitor: Monitor,
     pub certificates: Option<Arc<Certificates>>,
+    pub cluster: Option<Arc<Cluster>>,
 }
 
 pub struct Answer<'a> {

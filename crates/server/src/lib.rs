@@ -14,6 +14,7 @@ mod backup;
 mod batch;
 mod calls;
 mod cancels;
+mod cluster;
 mod codec;
 mod config;
 mod control;

@@ -223,8 +223,9 @@ impl Bound {
             workers.get(),
             config.slow_call,
         );
+        let cluster = None;
         let (tenants, [admin_url, default_url]) =
-            Tenants::open(store.clone(), runtime.clone(), folder, resources)?;
+            Tenants::open((store.clone(), cluster.clone()), runtime.clone(), folder, resources)?;
         let stats = Stats::new(workers);
         let control = Arc::new(Control {
             tenants,
@@ -233,6 +234,7 @@ impl Bound {
             stats: stats.clone(),
             monitor,
             certificates,
+            cluster,
         });
         let threads = ControlThreads::start(&control, workers).map_err(StartError::Threads)?;
         let service = Tenon::new(&control, Door::new(config.durability, threads.queues.clone()));

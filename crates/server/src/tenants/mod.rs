@@ -70,7 +70,7 @@ impl Tenants {
     /// Brings back the tenants in `store`, and returns the URLs of the operator and of `default`,
     /// which are also in their files.
     pub fn open(
-        store: Store,
+        (store, _cluster): (Store, Option<Arc<crate::cluster::Cluster>>),
         runtime: Runtime,
         folder: DataFolder,
         resources: Resources,
