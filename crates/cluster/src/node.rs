@@ -135,6 +135,11 @@ impl Node {
         self.applied.get()
     }
 
+    /// The latest that it has seen, which it may be yet to follow.
+    pub fn latest_map(&self) -> Arc<Map> {
+        self.latest.get()
+    }
+
     /// The first such map from now on that passes.
     pub async fn map_where(&self, passes: impl Fn(&Map) -> bool) -> Arc<Map> {
         self.applied.until(|map| map.revision > 0 && passes(map)).await

@@ -65,7 +65,7 @@ impl From<&Error> for Refusal {
             ErrorKind::Unauthorized => "NOAUTH ",
             ErrorKind::Suspended => "SUSPENDED ",
             ErrorKind::Killed => "KILLED ",
-            ErrorKind::Unavailable => "TRYAGAIN ",
+            ErrorKind::Unavailable | ErrorKind::StaleView => "TRYAGAIN ",
             ErrorKind::OutcomeUnknown => "UNKNOWN ",
             ErrorKind::Build => "ERR Error compiling function: ",
             ErrorKind::Protocol => "ERR Protocol error: ",

@@ -148,6 +148,13 @@ verbs! {
         ClientInfo "client|info" 2 "";
         ClientList "client|list" -2 "[TYPE type|ID id...]";
         ClientHelp "client|help" 2 "";
+        ClusterSlots "cluster|slots" 2 "";
+        ClusterShards "cluster|shards" 2 "";
+        ClusterNodes "cluster|nodes" 2 "";
+        ClusterInfo "cluster|info" 2 "";
+        ClusterMyId "cluster|myid" 2 "";
+        ClusterKeySlot "cluster|keyslot" 3 "key";
+        ClusterHelp "cluster|help" 2 "";
         ConfigGet "config|get" -3 "pattern...";
         ConfigHelp "config|help" 2 "";
         FunctionHelp "function|help" 2 "";

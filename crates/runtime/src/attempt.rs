@@ -10,7 +10,7 @@ use tenon_store::engine::{Abort, NEVER};
 use crate::frame::{Exit, Frame};
 use crate::joint::end_part;
 use crate::once::Earlier;
-use crate::running::{Scope, State};
+use crate::running::{Scope, State, routing_slot};
 use crate::store_error;
 use crate::thread::Thread;
 
@@ -38,7 +38,7 @@ pub fn step(
     let Scope { tenant, turn, function, .. } = *scope;
     for _ in 0..ATTEMPTS_PER_SLICE {
         let is_suspended = frame.is_suspended();
-        let State { txn, once, is_joined, .. } = frame.state();
+        let State { txn, once, is_joined, args, .. } = frame.state();
         let ready = if is_suspended || *is_joined {
             txn.poll_fetches(waker)
         } else {
@@ -47,8 +47,9 @@ pub fn step(
         if ready.is_pending() {
             return Step::Waiting;
         }
-        let earlier = match once {
-            Some(once) if !is_suspended => once.recall(txn, scope, out),
+        let earlier = match (txn.confine(|| routing_slot(args)), once) {
+            (Err(error), _) => Err(store_error(error)),
+            (_, Some(once)) if !is_suspended => once.recall(txn, scope, out),
             _ => Ok(Earlier::Nothing),
         };
         let exit = match earlier {

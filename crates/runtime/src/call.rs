@@ -155,9 +155,12 @@ impl Runner {
         let stopwatch = function.stats.begin_call();
         self.frame.set_args(args.as_bytes(), manner.is_typed);
         self.frame.state().is_read_only = is_read_only;
+        if manner.waited_ms != 0 {
+            self.frame.state().started_ms =
+                Some(tenant.now_ms().saturating_sub(manner.waited_ms.into()));
+        }
         let scope = Scope { tenant, turn, function, is_wanted: &self.is_wanted, routing_key };
-        let once =
-            manner.once.map(|key| Once::new(function, key, args.as_bytes(), manner.is_typed));
+        let once = manner.once.map(|key| Once::new(&scope, key, args.as_bytes(), manner.is_typed));
         let step = match once {
             Some(Err(error)) => Step::Ended(Err(error)),
             _ => {

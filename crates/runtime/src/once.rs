@@ -3,17 +3,19 @@
 //! The reply is a record of the tenant's, which the call's own transaction writes:
 //!
 //! ```text
-//! key:   | extension.function | 0 | the caller's key |
+//! key:   | {tag}? | extension.function | 0 | the caller's key |
 //! value: | format | SHA-256 of the caller's typed flag and the arguments | the encoded result |
 //! ```
+//!
+//! A spread tenant's has the tag of the call's slot, so that it moves with the records.
 
 use sha2::{Digest, Sha256};
 use tenon_protocol::{Error, ErrorKind, limits};
 use tenon_store::Table;
 use tenon_store::engine::{Change, Miss, Txn};
 
-use crate::running::Scope;
-use crate::{Function, quoted, store_error};
+use crate::running::{Scope, routing_slot};
+use crate::{quoted, store_error};
 
 /// The table of a tenant that holds those replies.
 pub const REPLIES: Table = Table::new(u32::MAX);
@@ -23,6 +25,8 @@ const KEPT_MS: u64 = 24 * 60 * 60 * 1000;
 
 pub struct Once {
     key: Vec<u8>,
+    /// Where the caller's key starts in that.
+    given_at: usize,
     /// What the value starts with.
     head: [u8; 33],
 }
@@ -38,7 +42,7 @@ pub enum Earlier {
 
 impl Once {
     pub fn new(
-        function: &Function,
+        Scope { function, tenant, .. }: &Scope,
         key: &[u8],
         args: &[u8],
         is_typed: bool,
@@ -52,7 +56,9 @@ impl Once {
         head[1..].copy_from_slice(
             &Sha256::new_with_prefix([u8::from(is_typed)]).chain_update(args).finalize(),
         );
-        Ok(Self { key: [function.full_name.as_bytes(), &[0], key].concat(), head })
+        let tag = if tenant.is_spread() { routing_slot(args).tag() } else { String::new() };
+        let whole = [tag.as_bytes(), function.full_name.as_bytes(), &[0], key].concat();
+        Ok(Self { given_at: whole.len() - key.len(), key: whole, head })
     }
 
     pub fn recall(
@@ -69,7 +75,7 @@ impl Once {
             Err(Miss::Failed(error)) => return Err(store_error(error)),
         };
         let reply = record.value().strip_prefix(&self.head).ok_or_else(|| {
-            let key = quoted(&self.key[scope.function.full_name.len() + 1..]);
+            let key = quoted(&self.key[self.given_at..]);
             let message = format!("the idempotency key {key} has been used with other arguments, or for another form of result; give each request a key of its own");
             Error::new(ErrorKind::Invalid, message)
         })?;

@@ -1,7 +1,7 @@
 //! What the host does for a running call: its reads and writes, its memory and its limits.
 
 use arrayvec::ArrayVec;
-use tenon_protocol::{Error, ErrorKind, List};
+use tenon_protocol::{Error, ErrorKind, List, Slot};
 use tenon_sdk::abi::{Context, Found, Slice};
 use tenon_store::engine::{Burst, Change, Key, Miss, PREFETCH_KEYS, Seen, Turn, Txn, Watch};
 use tenon_store::{Table, Tenant};
@@ -207,6 +207,11 @@ impl State {
     pub fn used_bytes(&self, context: &Context) -> usize {
         self.arena.used_bytes() + self.txn.memory_bytes() + context.output.len
     }
+}
+
+/// The one slot that a spread tenant's call with these arguments may touch.
+pub fn routing_slot(args: &[u8]) -> Slot {
+    Slot::of(List::checked(args).next().unwrap_or_default())
 }
 
 #[cold]

@@ -1,5 +1,6 @@
 //! Runs a batch, a prefetched group of requests at a time, until it or its time slice ends.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::task::Poll;
 use std::time::Instant;
@@ -7,13 +8,14 @@ use std::time::Instant;
 use arrayvec::ArrayVec;
 use tenon_dispatch::{Next, Slice};
 use tenon_protocol::frame::{Header, Kind, View};
-use tenon_protocol::{Error, ErrorKind, Session};
+use tenon_protocol::{Error, ErrorKind, Slot};
+use tenon_store::TenantId;
 use tenon_store::engine::PREFETCH_KEYS;
 
 use crate::account::Account;
 use crate::codec::{Codec, Intent};
-use crate::door::{Client, Resp};
-use crate::grant::{Grant, suspended};
+use crate::door::{Client, Resp, redirect};
+use crate::grant::suspended;
 use crate::native::Native;
 use crate::operation::Executor;
 use crate::pending::Pending;
@@ -35,6 +37,8 @@ pub struct Batch {
     body: Vec<u8>,
     /// Where the first request that has not begun starts.
     position: usize,
+    /// Whether a request of a pipeline was not for this node. Those behind it must not overtake it.
+    is_cut: Cell<bool>,
     pub sessions: Arc<Sessions>,
     pub received: Instant,
     /// A request that has begun, and must end before the next begins.
@@ -43,7 +47,15 @@ pub struct Batch {
 
 impl Batch {
     pub fn new(origin: Origin, body: Vec<u8>, sessions: Arc<Sessions>) -> Self {
-        Self { origin, body, position: 0, sessions, received: Instant::now(), pending: None }
+        Self {
+            origin,
+            body,
+            position: 0,
+            is_cut: Cell::new(false),
+            sessions,
+            received: Instant::now(),
+            pending: None,
+        }
     }
 
     pub fn run(
@@ -51,8 +63,14 @@ impl Batch {
         executor: &mut Executor,
         slice: &mut Slice<Tenon>,
     ) -> Result<Next, Error> {
-        if self.pending.is_some() {
+        if let Some(tenant) = self.pending.as_ref().map(|pending| pending.grant.tenant.id()) {
+            let start = slice.replies.len();
             let next = executor.resume(&mut self.pending, slice);
+            match executor.turn.take_moved() {
+                Some(slot) => self.note_moved((tenant, slot), slice.replies, start),
+                None if executor.view.is_none() => self.cut(),
+                None => {}
+            }
             self.pending =
                 self.pending.take().and_then(|pending| self.split_off(pending, next, slice));
             return Ok(match self.pending {
@@ -82,13 +100,18 @@ impl Batch {
         let places = (rest.len() / LEAST_REQUEST_BYTES + 1).min(PREFETCH_KEYS);
         let (mut group, mut tally) = (ArrayVec::<_, PREFETCH_KEYS>::new(), Tally::default());
         (0..places).for_each(|_| group.push(Prepared::NONE));
+        let mut is_stale = self.is_stale(executor.view);
         let (pending, next) = 'batch: loop {
             if self.sessions.is_many() {
                 prefetch_tenants(rest, &self.sessions, turn);
             }
             let codec = codec();
-            let count =
-                prepare((rest, codec), |session| self.admit(session).ok(), &mut group, turn)?;
+            let count = prepare(
+                (rest, codec),
+                |session| self.sessions.grant(session).ok(),
+                &mut group,
+                turn,
+            )?;
             let mut has_had_enough = false;
             for at in 0..count {
                 keep_ahead(&mut group[..count], at, turn);
@@ -111,6 +134,20 @@ impl Batch {
                     self.refuse(prepared.intent(codec), slice.replies);
                     continue;
                 };
+                if is_stale && codec.needs_view(prepared.encoded) {
+                    self.cut();
+                    let stale = || {
+                        Error::new(
+                            ErrorKind::StaleView,
+                            "the batch was routed by a view that is not the node's",
+                        )
+                    };
+                    prepared.form.error(
+                        slice.replies,
+                        &executor.check_serving().err().unwrap_or_else(stale),
+                    );
+                    continue;
+                }
                 tally.count(&grant.account);
                 if grant.account.has_rate() && codec.is_rated(prepared.encoded) {
                     refusal = grant.account.pass_rate().err().or(refusal);
@@ -122,6 +159,10 @@ impl Batch {
                 let start = slice.replies.len();
                 let unfinished =
                     executor.start((grant, &self.sessions), (prepared, codec), slice.replies);
+                if let Some(slot) = turn.take_moved() {
+                    self.note_moved((grant.tenant.id(), slot), slice.replies, start);
+                    is_stale |= self.is_cut.get();
+                }
                 executor.hold_if_early(start, slice);
                 if let Some((pending, next)) = unfinished {
                     if let Some(pending) = self.split_off(pending, next, slice) {
@@ -169,22 +210,32 @@ impl Batch {
         None
     }
 
-    #[inline]
-    fn admit(&self, session: Session) -> Result<&Arc<Grant>, Error> {
-        if matches!(self.origin, Origin::Native(header) if header.view != View::ANY) {
-            return Err(Error::new(
-                ErrorKind::StaleView,
-                "this server owns every key, under view 0",
-            ));
+    /// The one comparison by which a batch is refused whole. The store checks only what it does not find.
+    fn is_stale(&self, own: Option<View>) -> bool {
+        let sent = if let Origin::Native(header) = self.origin { header.view } else { View::ANY };
+        self.is_cut.get() || own.is_none_or(|own| sent != own && sent != View::ANY)
+    }
+
+    fn cut(&self) {
+        self.is_cut.set(matches!(self.origin, Origin::Native(Header { kind: Kind::Pipeline, .. })));
+    }
+
+    /// For the request whose reply, if it has ended, is in `out` from `start` on.
+    #[cold]
+    fn note_moved(&self, place: (TenantId, Slot), out: &mut Vec<u8>, start: usize) {
+        self.cut();
+        if let Origin::Door(client) = &self.origin
+            && let Some(node) = &client.door.node
+        {
+            redirect(node, place, out, start);
         }
-        self.sessions.grant(session)
     }
 
     /// Answers a request that was not admitted.
     #[cold]
     fn refuse(&self, request: Intent, out: &mut Vec<u8>) {
         // Only a suspension can have ended since.
-        let refusal = self.admit(request.session).err().unwrap_or_else(suspended);
+        let refusal = self.sessions.grant(request.session).err().unwrap_or_else(suspended);
         request.form.error(out, &refusal);
     }
 }

@@ -22,6 +22,9 @@ pub trait Codec: Copy {
     /// Whether a request that it has decoded before counts against its tenant's rate.
     fn is_rated(self, encoded: &[u8]) -> bool;
 
+    /// Whether such a request may run only while the node serves.
+    fn needs_view(self, encoded: &[u8]) -> bool;
+
     /// Runs the first slice of such a request, if that has no shorter path. `key` is the one that it
     /// aims at.
     fn start(

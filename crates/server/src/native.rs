@@ -53,6 +53,10 @@ impl Codec for Native {
         )
     }
 
+    fn needs_view(self, _: &[u8]) -> bool {
+        true
+    }
+
     fn start(
         self,
         executor: &mut Executor,

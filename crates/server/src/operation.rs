@@ -6,6 +6,7 @@ use std::task::Waker;
 use std::time::Instant;
 
 use tenon_dispatch::{Next, Slice};
+use tenon_protocol::frame::View;
 use tenon_protocol::{Error, ErrorKind, Manner, RequestId};
 use tenon_runtime::{Call, Function, Invocation, Progress, Runner, store_error};
 use tenon_store::Tenant;
@@ -35,6 +36,8 @@ pub struct Executor<'a> {
     pub waker: &'a Waker,
     /// The last epoch that was durable when the slice began.
     pub released_epoch: u64,
+    /// The node's view when the slice began, unless it may not serve.
+    pub view: Option<View>,
     /// Whoever starts a request counts it here. One that is suspended is taken off again.
     pub answers: Answers,
     /// When the slice's first call began. A call that outlasts the slice is timed from then.
@@ -52,6 +55,11 @@ impl Executor<'_> {
             }
             slice.hold(start, seen_epoch);
         }
+    }
+
+    pub fn check_serving(&self) -> Result<(), Error> {
+        let message = "the node does not serve now: it is starting, or has lost its lease";
+        self.view.map(drop).ok_or_else(|| Error::new(ErrorKind::StaleView, message))
     }
 
     /// Runs the first slice of a request.
@@ -145,7 +153,8 @@ impl Executor<'_> {
         };
         let (context, start, out) =
             ((self.turn, self.waker), slice.replies.len(), &mut *slice.replies);
-        let is_allowed = if stage.is_irrevocable() { Ok(()) } else { grant.check() };
+        let is_allowed =
+            if stage.is_irrevocable() { Ok(()) } else { grant.check().and(self.check_serving()) };
         let unfinished = match (is_allowed.and(is_wanted), stage) {
             (Err(error), _) => refuse(out, form, &error),
             (_, Stage::Call(call, listed)) => {

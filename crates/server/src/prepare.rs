@@ -41,7 +41,8 @@ pub enum Path<'a> {
     Put,
     /// With whether its caller has the type of its result, and whether it is read-only.
     Call(&'a Arc<Function>, List<'a>, bool, bool),
-    /// A call with an idempotency key, or of a function that is not loaded; and then once that is found.
+    /// A call with an idempotency key, that has waited elsewhere, or of a function that is not loaded; and
+    /// then once that is found.
     Unresolved(&'a [u8]),
     Resolved(&'a Arc<Function>),
     Say(&'a [u8]),
@@ -110,7 +111,9 @@ pub fn prepare<'a>(
                     called = grant.extensions.find(name, turn).map(|function| (name, function));
                     called.inspect(|(_, function)| function.prefetch_code(&mut burst));
                 }
-                let Some((_, function)) = called.filter(|_| manner.once.is_none()) else {
+                let Some((_, function)) =
+                    called.filter(|_| manner.once.is_none() && manner.waited_ms == 0)
+                else {
                     prepared.path = Path::Unresolved(name);
                     continue;
                 };

@@ -237,7 +237,14 @@ impl Bound {
             cluster,
         });
         let threads = ControlThreads::start(&control, workers).map_err(StartError::Threads)?;
-        let service = Tenon::new(&control, Door::new(config.durability, threads.queues.clone()));
+        let service = Tenon::new(
+            &control,
+            Door::new(
+                config.durability,
+                threads.queues.clone(),
+                control.cluster.as_ref().map(|it| it.node.clone()),
+            ),
+        );
         let (resp, resp_address) = resp.unzip();
         let listeners =
             [(listener, Wire::Frames)].into_iter().chain(resp.map(|it| (it, Wire::Stream)));

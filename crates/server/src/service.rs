@@ -6,7 +6,7 @@ use std::task::{Poll, Waker};
 
 use tenon_dispatch::{Intake, Lookout, Next, Service, Slice};
 use tenon_protocol::control::{self, Command, Token};
-use tenon_protocol::frame::{Header, Kind};
+use tenon_protocol::frame::{Header, Kind, View};
 use tenon_protocol::{Error, ErrorKind, Request, RequestId, limits};
 use tenon_runtime::{Pace, Runner, store_error};
 
@@ -152,7 +152,7 @@ impl Service for Tenon {
             Work::Batch(batch) => batch.received,
             Work::Request(pending) => pending.as_ref().expect("a request is pending").since,
         };
-        let turn = &session.turn();
+        let (turn, node) = (&session.turn(), self.door.node.as_ref());
         let mut executor = Executor {
             turn,
             runner,
@@ -160,6 +160,7 @@ impl Service for Tenon {
             scratch,
             waker: slice.waker,
             released_epoch: self.released_epoch(),
+            view: node.map_or(Some(View::ANY), |node| node.view().map(View)),
             answers: Answers::since(since),
             first_call: None,
         };

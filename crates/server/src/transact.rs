@@ -6,7 +6,8 @@ use std::time::Duration;
 use arrayvec::ArrayVec;
 use tenon_dispatch::Next;
 use tenon_protocol::{
-    Error, ErrorKind, Expiry, List, Operation, Request, Sink, Step, Steps, limits, reply, tag,
+    Error, ErrorKind, Expiry, List, Operation, Request, Sink, Slots, Step, Steps, limits, reply,
+    tag,
 };
 use tenon_runtime::store_error;
 use tenon_store::engine::{Abort, Change, Key, NEVER, PREFETCH_KEYS, Scanned, Seen, Turn, Txn};
@@ -112,8 +113,11 @@ impl Attempt<'_> {
                 let is_present = self.txn.expire(tenant, &key, expires_at_ms, turn)?;
                 self.out.scalar(tag::BOOL, [is_present.into()]);
             }
-            Operation::Scan { table, cursor, limit, with_values, .. } => {
-                self.scan(table.map(store_table), cursor, limit as usize, with_values)?;
+            Operation::Scan { table, slots, cursor, limit, with_values } => {
+                let slots = Slots::from_bytes(slots)
+                    .map_err(|it| Error::new(ErrorKind::Invalid, it.to_string()))?;
+                let slots = if slots.is_empty() { Slots::all() } else { slots };
+                self.scan((table.map(store_table), &slots), cursor, limit as usize, with_values)?;
             }
             Operation::Commit { steps } => self.take_steps(steps)?,
             Operation::Call { .. } => unreachable!("the runtime runs calls"),
@@ -140,7 +144,7 @@ impl Attempt<'_> {
 
     fn scan(
         &mut self,
-        table: Option<Table>,
+        (table, slots): (Option<Table>, &Slots),
         cursor: u64,
         limit: usize,
         with_values: bool,
@@ -149,7 +153,7 @@ impl Attempt<'_> {
             Failure(Error::new(ErrorKind::Invalid, "that cursor is from no scan; start at 0"))
         })?;
         let Scanned { records, next, failures, .. } =
-            self.txn.scan(self.tenant, table, cursor, limit, self.turn);
+            self.txn.scan_slots(self.tenant, (table, Some(slots)), cursor, limit, self.turn);
         failures.into_iter().next().map_or(Ok(()), Err)?;
         let start = self.out.len();
         self.out.start(tag::LIST, 2);

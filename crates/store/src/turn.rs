@@ -7,8 +7,9 @@ use std::cell::Cell;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use crossbeam_epoch::{Collector, Guard, LocalHandle};
+use tenon_slot::Slot;
 
-use crate::Version;
+use crate::{Error, Version};
 
 /// Ours alone, so that another library's long critical section holds back none of our memory.
 #[cfg(not(test))]
@@ -39,7 +40,12 @@ impl Session {
     /// Begins a turn. No store frees memory until it ends, so keep it to a millisecond or so.
     #[inline]
     pub fn turn(&self) -> Turn {
-        Turn { guard: self.handle.pin(), lane: self.lane, seen: Cell::default() }
+        Turn {
+            guard: self.handle.pin(),
+            lane: self.lane,
+            seen: Cell::default(),
+            moved: Cell::default(),
+        }
     }
 }
 
@@ -48,6 +54,7 @@ pub struct Turn {
     guard: Guard,
     pub(crate) lane: usize,
     seen: Cell<Version>,
+    moved: Cell<Option<Slot>>,
 }
 
 impl Turn {
@@ -56,6 +63,18 @@ impl Turn {
     #[inline]
     pub fn take_seen_epoch(&self) -> u64 {
         self.seen.take().epoch()
+    }
+
+    /// The slot of the last [`Error::Moved`] that an attempt has met since this was last asked.
+    #[inline(always)]
+    pub fn take_moved(&self) -> Option<Slot> {
+        self.moved.get().inspect(|_| self.moved.set(None))
+    }
+
+    #[cold]
+    pub(crate) fn moved(&self, slot: Slot) -> Error {
+        self.moved.set(Some(slot));
+        Error::Moved(slot)
     }
 
     #[inline(always)]

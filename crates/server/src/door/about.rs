@@ -23,7 +23,7 @@ const MOST_NAMES: usize = 256;
 const PATTERN_BYTES: usize = 2048;
 
 pub fn apply(
-    Command { verb, name, mut args }: Command,
+    command @ Command { verb, name, mut args }: Command,
     (door, grant, turn): (&Door, &Grant, &Turn),
     reply: &mut Writer,
 ) -> Outcome {
@@ -45,6 +45,15 @@ pub fn apply(
         }
         (Verb::Info, _) => reply.text(&info(all, door, grant, turn)),
         (Verb::ConfigGet, _) => config(args, door, grant, reply)?,
+        (
+            Verb::ClusterSlots
+            | Verb::ClusterShards
+            | Verb::ClusterNodes
+            | Verb::ClusterInfo
+            | Verb::ClusterMyId
+            | Verb::ClusterKeySlot,
+            _,
+        ) => super::cluster::apply(command, (door.node.as_ref(), grant.tenant.id()), reply)?,
         (Verb::CommandCount, _) => reply.integer(commands(List::default()).len() as i64),
         (Verb::Command | Verb::CommandInfo, _) => {
             let commands = commands(args);
@@ -88,10 +97,11 @@ fn info(wanted: List, door: &Door, grant: &Grant, turn: &Turn) -> String {
         let counts = (0..SHOWN_TABLES).map(|table| (table, count(table))).filter(|it| it.1 > 0);
         counts.map(|(table, count)| format!("db{table}:keys={count} ")).collect()
     };
-    let sections: [(_, &dyn Fn() -> String); 7] = [
+    let sections: [(_, &dyn Fn() -> String); 8] = [
         ("Server", &|| {
             format!(
-                "redis_version:{REDIS_VERSION} server_name:tenon tenon_version:{version} redis_mode:standalone uptime_in_seconds:{uptime} tenant:{}",
+                "redis_version:{REDIS_VERSION} server_name:tenon tenon_version:{version} redis_mode:{} uptime_in_seconds:{uptime} tenant:{}",
+                door.mode(),
                 usage.name
             )
         }),
@@ -115,6 +125,7 @@ fn info(wanted: List, door: &Door, grant: &Grant, turn: &Turn) -> String {
             )
         }),
         ("Replication", &|| "role:master connected_slaves:0".to_owned()),
+        ("Cluster", &|| format!("cluster_enabled:{}", u8::from(door.node.is_some()))),
         ("Keyspace", &keyspace),
     ];
     let is_wanted = |title| {

@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use parking_lot::Mutex;
+use tenon_cluster::Node;
 
 use super::settings::Settings;
 use super::watched::Watched;
@@ -19,15 +20,20 @@ pub struct Door {
     pub durability: Durability,
     pub started: Instant,
     pub queues: Arc<Queues>,
+    pub node: Option<Node>,
     last_id: AtomicU64,
     /// Those that have signed in, under their tenant's id and their own.
     clients: Mutex<BTreeMap<(u32, u64), Arc<Client>>>,
 }
 
 impl Door {
-    pub fn new(durability: Durability, queues: Arc<Queues>) -> Arc<Self> {
+    pub fn new(durability: Durability, queues: Arc<Queues>, node: Option<Node>) -> Arc<Self> {
         let (last_id, clients) = Default::default();
-        Arc::new(Self { durability, started: Instant::now(), queues, last_id, clients })
+        Arc::new(Self { durability, started: Instant::now(), queues, node, last_id, clients })
+    }
+
+    pub fn mode(&self) -> &'static str {
+        if self.node.is_some() { "cluster" } else { "standalone" }
     }
 
     /// By id.

@@ -75,14 +75,12 @@ impl<'c> Resp<'c> {
         Ok(Some(match (command.verb, command.verb.spec().class) {
             (Verb::Transaction, _) => {
                 let exec = Sequence::exec(client, leading::<1>(command.args)[0]);
+                executor.check_serving()?;
                 grant.account.pass_rate()?;
                 Ongoing::Sequence(exec)
             }
-            (Verb::DbSize, _) if !tables::is_small(&grant.tenant) => {
-                grant.tenant.ask_for_reaping();
-                let count = grant.tenant.count(&(self.table..=self.table), executor.turn);
-                self.protocol.writer(out).integer(count as i64);
-                return Ok(None);
+            (Verb::DbSize, _) if !tables::is_small(&grant.tenant, executor.turn) => {
+                Ongoing::Count(self.table)
             }
             (Verb::FlushDb | Verb::FlushAll, _) => Ongoing::Clearing(Clearing::new(
                 &grant.tenant,
@@ -148,6 +146,12 @@ impl Codec for Resp<'_> {
         !frees
             && !matches!(verb, Verb::Select | Verb::Unwatch | Verb::Ping)
             && verb.spec().class != Class::Own
+    }
+
+    fn needs_view(self, mut encoded: &[u8]) -> bool {
+        let verb = Command::decode(&mut encoded).verb;
+        verb == Verb::Watch
+            || matches!(verb.spec().class, Class::Read | Class::Write | Class::Call | Class::Table)
     }
 
     #[inline]

@@ -7,6 +7,7 @@
 mod about;
 mod call;
 mod client;
+mod cluster;
 mod codec;
 mod counters;
 mod expiry;
@@ -23,6 +24,7 @@ mod tables;
 mod watched;
 
 pub use client::{Client, Door};
+pub use cluster::redirect;
 pub use codec::Resp;
 pub use gate::{Gate, end_stream};
 pub use ongoing::Ongoing;

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use tenon_dispatch::Next;
 use tenon_resp::Writer;
+use tenon_store::Table;
 use tenon_store::engine::Clearing;
 
 use super::library::Errand;
@@ -23,6 +24,8 @@ const SLICE: Duration = Duration::from_micros(100);
 pub enum Ongoing {
     Sequence(Sequence),
     Clearing(Clearing),
+    /// `DBSIZE` by the store's count, which is right only while no slot of the tenant moves.
+    Count(Table),
     Errand(Arc<Errand>),
 }
 
@@ -38,16 +41,22 @@ impl Ongoing {
         let next = match &mut *self {
             Self::Sequence(sequence) => sequence.run(executor, (grant, deadline), &mut reply),
             Self::Errand(errand) => errand.poll(executor.waker, reply.out),
+            Self::Count(table) => match grant.tenant.poll_settled(executor.turn, executor.waker) {
+                Poll::Pending => Next::Wait,
+                Poll::Ready(Ok(())) => {
+                    grant.tenant.ask_for_reaping();
+                    reply.integer(grant.tenant.count(&(*table..=*table), executor.turn) as i64);
+                    Next::Done
+                }
+                Poll::Ready(Err(error)) => fail(&mut reply, error),
+            },
             Self::Clearing(clearing) => loop {
                 match clearing.step(executor.turn, executor.waker) {
                     Poll::Pending => break Next::Wait,
                     Poll::Ready(Ok(true)) if Instant::now() < deadline => continue,
                     Poll::Ready(Ok(true)) => break Next::Finish,
                     Poll::Ready(Ok(false)) => reply.ok(),
-                    Poll::Ready(Err(error)) => {
-                        let start = reply.out.len();
-                        refuse(&mut reply, start, &refusal(error));
-                    }
+                    Poll::Ready(Err(error)) => break fail(&mut reply, error),
                 }
                 break Next::Done;
             },
@@ -58,7 +67,7 @@ impl Ongoing {
     /// Whether it will take effect whatever happens, so that it must not be answered with an error.
     pub fn is_irrevocable(&self) -> bool {
         match self {
-            Self::Sequence(_) => false,
+            Self::Sequence(_) | Self::Count(_) => false,
             Self::Clearing(clearing) => clearing.has_begun(),
             Self::Errand(_) => true,
         }
@@ -72,8 +81,14 @@ impl Ongoing {
         size_of::<Self>()
             + match self {
                 Self::Sequence(sequence) => sequence.memory_bytes(),
-                Self::Clearing(_) => 0,
+                Self::Clearing(_) | Self::Count(_) => 0,
                 Self::Errand(errand) => errand.memory_bytes,
             }
     }
+}
+
+fn fail(reply: &mut Writer, error: tenon_store::Error) -> Next {
+    let start = reply.out.len();
+    refuse(reply, start, &refusal(error));
+    Next::Done
 }

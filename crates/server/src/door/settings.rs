@@ -98,7 +98,9 @@ impl Settings {
         reply.integer(self.protocol as i64);
         reply.bytes("id");
         reply.integer(client.id as i64);
-        ["mode", "standalone", "role", "master", "modules"].iter().for_each(|it| reply.bytes(it));
+        ["mode", client.door.mode(), "role", "master", "modules"]
+            .iter()
+            .for_each(|it| reply.bytes(it));
         reply.array(0);
         Ok(())
     }

@@ -6,7 +6,7 @@ use std::task::{Poll, Waker, ready};
 use tenon_protocol::{Error, ErrorKind, List, limits};
 use tenon_resp::{Command, Refusal, Verb};
 use tenon_runtime::REPLIES;
-use tenon_store::engine::Walk;
+use tenon_store::engine::{Turn, Walk};
 use tenon_store::{Table, Tenant};
 
 use super::keys::Matches;
@@ -16,8 +16,10 @@ use crate::transact::check_size;
 /// Up to this size, `DBSIZE` looks at each record, and so leaves out all that have expired.
 const SMALL_BYTES: u64 = 1 << 20;
 
-pub fn is_small(tenant: &Tenant) -> bool {
-    tenant.usage().stored_bytes <= SMALL_BYTES
+/// The size of one that moves is not known.
+pub fn is_small(tenant: &Tenant, turn: &Turn) -> bool {
+    tenant.poll_settled(turn, Waker::noop()).is_ready()
+        && tenant.usage().stored_bytes <= SMALL_BYTES
 }
 
 /// The replies of keyed calls are never flushed, so that no such call runs twice.

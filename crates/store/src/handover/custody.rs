@@ -104,7 +104,7 @@ impl Tenant {
         loop {
             let seen = changes.get();
             if charge.get(turn).owned.is_empty() {
-                return Poll::Ready(Err(Error::Moved(Slot::default())));
+                return Poll::Ready(Err(turn.moved(Slot::default())));
             } else if !self.space.marks().has_any(Marks::MOVING) {
                 return Poll::Ready(Ok(()));
             }
@@ -122,7 +122,7 @@ impl Tenant {
     ) -> Option<Bar<'t>> {
         let charge = self.space.keeping.charge.get(turn);
         if !charge.mask.contains(slot) {
-            return Some(Bar::Refused(Error::Moved(Slot::of(key.bytes))));
+            return Some(Bar::Refused(turn.moved(Slot::of(key.bytes))));
         }
         if self.space.marks().has_any(Marks::SAMPLING) {
             self.space.note_use(key.hash, slot);

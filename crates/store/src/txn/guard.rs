@@ -80,7 +80,7 @@ impl Txn {
         let charge = tenant.space.keeping.charge.get(turn);
         let lacking = wanted.and_then(|wanted| (wanted - &charge.owned).iter().next());
         if let Some(slot) = lacking.or(charge.owned.is_empty().then(Slot::default)) {
-            self.refuse(Error::Moved(slot));
+            self.refuse(turn.moved(slot));
             return None;
         }
         let mut end = Span::END;
