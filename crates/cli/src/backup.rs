@@ -1,24 +1,23 @@
 //! `tenon backup`: copies a snapshot from the server, through this process, to where it is kept.
 
 use std::io;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
-use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use indicatif::HumanBytes;
 use tenon_bench::Interrupt;
-use tenon_client::blocking::Client;
+
 use tenon_store::{BACKUP_MANIFEST, Tier};
 
+use crate::parts::{self, Part};
+use crate::snapshots::{self, Snapshot};
 use crate::target::Target;
 use crate::{output, progress};
 
-/// How many objects are copied at once. As many of the largest fit a connection's unsent replies.
+/// How many objects of a node are copied at once. As many of the largest fit a connection's unsent replies.
 const LANES: usize = 3;
-
-/// How long the server may take over a snapshot, or an object that it fetches from its shared tier.
-const TIMEOUT: Duration = Duration::from_secs(300);
 
 #[derive(clap::Args)]
 pub struct Backup {
@@ -30,13 +29,11 @@ pub struct Backup {
 impl Backup {
     pub fn run(self, target: &Target) -> Result<()> {
         let tier = &*tenon_tier::open(&self.destination)?;
-        let operator = target.operator()?;
+        target.operator()?;
         check_vacant(tier)?;
-        let patient = operator.with_timeout(TIMEOUT);
-        let backup = patient.begin_backup()?;
-        let copied = copy(&patient, &backup, tier);
-        // If this fails, the server releases the snapshot by itself.
-        _ = operator.end_backup(backup.id);
+        let interrupt = Interrupt::watch()?;
+        let snapshots = snapshots::take(target, &interrupt)?;
+        let copied = copy(&snapshots, tier, &interrupt);
         let bytes = HumanBytes(copied.context("the backup is incomplete; run it again")?);
         output::note(format_args!("backed up {bytes} to {}", tier.describe("")));
         Ok(())
@@ -57,34 +54,51 @@ fn check_vacant(tier: &dyn Tier) -> Result<()> {
     Ok(())
 }
 
-/// Returns how many bytes it copied.
-fn copy(operator: &Client, backup: &tenon_client::Backup, tier: &dyn Tier) -> Result<u64> {
-    let (manifest, segments) = backup.objects.split_last().context("the snapshot is empty")?;
-    let total_bytes = backup.objects.iter().map(|(_, bytes)| bytes).sum();
-    let (bar, interrupt) = (progress::bytes("backing up", total_bytes), Interrupt::watch()?);
-    let copy_object = |(name, bytes): &(String, u64)| -> Result<()> {
+/// Copies all parts at once, and returns how many bytes that was.
+fn copy(snapshots: &[Snapshot], tier: &dyn Tier, interrupt: &Interrupt) -> Result<u64> {
+    let total_bytes =
+        snapshots.iter().flat_map(|it| &it.backup.objects).map(|(_, bytes)| bytes).sum();
+    let (bar, has_failed) = (progress::bytes("backing up", total_bytes), AtomicBool::new(false));
+    let read = |part: usize, name: &str| {
+        let Snapshot { operator, backup } = &snapshots[part];
         interrupt.check()?;
         let contents = operator.read_backup(backup.id, name)?;
-        tier.put(name, contents)
-            .with_context(|| format!("cannot write {}", tier.describe(name)))?;
-        bar.inc(*bytes);
-        Ok(())
+        bar.inc(contents.len() as u64);
+        anyhow::Ok(contents)
+    };
+    let write = |part: usize, name: &str, contents| {
+        let part = Part(tier, part);
+        part.put(name, contents).with_context(|| format!("cannot write {}", part.describe(name)))
     };
 
-    let next = AtomicUsize::new(0);
-    let lane = || {
-        let mut taken = std::iter::from_fn(|| segments.get(next.fetch_add(1, Ordering::Relaxed)));
+    // They are written last, and a snapshot that has long been copied may be gone by then.
+    let manifests =
+        (0..snapshots.len()).map(|part| read(part, BACKUP_MANIFEST)).collect::<Result<Vec<_>>>()?;
+    let queues: Vec<_> = snapshots.iter().map(|it| Mutex::new(it.backup.objects.iter())).collect();
+    let lane = |part: usize| {
+        let next = || {
+            queues[part]
+                .lock()
+                .expect("a lane does not panic")
+                .find(|(name, _)| name != BACKUP_MANIFEST)
+        };
         // A failure leaves nothing for the other lanes to take.
-        taken
-            .try_for_each(copy_object)
-            .inspect_err(|_| next.store(segments.len(), Ordering::Relaxed))
+        std::iter::from_fn(|| next().filter(|_| !has_failed.load(Ordering::Relaxed)))
+            .try_for_each(|(name, _)| write(part, name, read(part, name)?))
+            .inspect_err(|_| has_failed.store(true, Ordering::Relaxed))
     };
     thread::scope(|scope| {
-        let lanes = [(); LANES].map(|()| scope.spawn(lane));
+        let lanes: Vec<_> =
+            (0..LANES * snapshots.len()).map(|at| scope.spawn(move || lane(at / LANES))).collect();
         lanes.into_iter().try_for_each(|lane| lane.join().expect("a lane does not panic"))
     })?;
     // Another backup may have been finished in the same place meanwhile.
     check_vacant(tier)?;
-    copy_object(manifest)?;
+    parts::write_count(tier, snapshots.len())?;
+    manifests
+        .into_iter()
+        .enumerate()
+        .rev()
+        .try_for_each(|(part, it)| write(part, BACKUP_MANIFEST, it))?;
     Ok(total_bytes)
 }

@@ -7,10 +7,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
+use tempfile::TempDir;
 use tenon_bench::Interrupt;
 use tenon_server::{STORE_FOLDER, SavedTenant};
-use tenon_store::{Options, Store, Tier};
+use tenon_store::{Durability, Expiry, Options, Store, TenantId, Tier};
 
+use crate::parts::{self, Part};
 use crate::refill::Refill;
 use crate::target::Target;
 use crate::{backup, new_folder, output, progress};
@@ -20,7 +22,7 @@ pub struct Restore {
     /// The folder, or the s3://, az:// or gs:// URL, that `tenon backup` wrote
     source: String,
     /// Restore all of it into this new data folder, with no server
-    #[arg(long, value_name = "DIR", conflicts_with_all = ["tenant", "new_name", "memory"])]
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["tenant", "new_name"])]
     data: Option<PathBuf>,
     /// Restore only this tenant
     #[arg(long, value_name = "NAME")]
@@ -41,7 +43,7 @@ impl Restore {
             "{} holds no backup, or one that was not finished",
             tier.describe("")
         );
-        let source = Source { tier, interrupt: Interrupt::watch()? };
+        let source = Source { tier, interrupt: Interrupt::watch()?, memory_bytes: self.memory };
         let Some(data) = &self.data else { return self.fill_server(&source, target) };
         new_folder::make(data, |store| source.unpack(store))?;
         output::note(format_args!("restored; run `tenon serve --data {}`", data.display()));
@@ -53,11 +55,7 @@ impl Restore {
         if let Some(name) = self.new_name.as_ref().or(self.tenant.as_ref()) {
             refill.check_vacant(&[name])?;
         }
-        let scratch = tempfile::Builder::new()
-            .prefix("tenon-restore-")
-            .permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700))
-            .tempdir()
-            .context("cannot make a temporary folder; set TMPDIR")?;
+        let scratch = scratch()?;
         let folder = scratch.path().join(STORE_FOLDER);
         source.unpack(&folder)?;
         let store = Store::open(Options::default().folder(&folder).memory_bytes(self.memory))
@@ -87,13 +85,58 @@ impl Restore {
 struct Source {
     tier: Arc<dyn Tier>,
     interrupt: Interrupt,
+    memory_bytes: u64,
 }
 
 impl Source {
     fn unpack(&self, folder: &Path) -> Result<()> {
-        tenon_store::restore(self, folder, &mut progress::follower("reading the backup"))
-            .context("nothing was restored")
+        let unpack = || {
+            let parts = parts::read_count(self)?;
+            self.unpack_part(0, folder)?;
+            (1..parts).try_for_each(|part| self.merge_part(part, folder))
+        };
+        unpack().context("nothing was restored")
     }
+
+    fn unpack_part(&self, part: usize, folder: &Path) -> Result<()> {
+        Ok(tenon_store::restore(
+            &Part(self, part),
+            folder,
+            &mut progress::follower("reading the backup"),
+        )?)
+    }
+
+    /// Puts another node's records into the store in `folder`.
+    fn merge_part(&self, part: usize, folder: &Path) -> Result<()> {
+        let scratch = scratch()?;
+        let unpacked = scratch.path().join(STORE_FOLDER);
+        self.unpack_part(part, &unpacked)?;
+        let options =
+            Options::default().memory_bytes(self.memory_bytes).durability(Durability::Periodic);
+        let (from, into) =
+            (Store::open(options.clone().folder(unpacked))?, Store::open(options.folder(folder))?);
+        for id in [TenantId::DEFAULT].into_iter().chain(from.tenant_ids()) {
+            let Some((from, into)) = from.tenant(id).zip(into.tenant(id)) else { continue };
+            from.for_each_record(|table, key, record| {
+                into.put_expiring(
+                    table,
+                    key,
+                    record,
+                    record.expires_at().map_or(Expiry::Never, Expiry::AtMs),
+                )?;
+                self.interrupt.check()
+            })?;
+        }
+        Ok(into.close()?)
+    }
+}
+
+fn scratch() -> Result<TempDir> {
+    tempfile::Builder::new()
+        .prefix("tenon-restore-")
+        .permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700))
+        .tempdir()
+        .context("cannot make a temporary folder; set TMPDIR")
 }
 
 impl Tier for Source {

@@ -178,6 +178,19 @@ pub struct Backup {
     /// The names and sizes in bytes of its objects. The last is the manifest, which must be stored
     /// after all the others.
     pub objects: Vec<(String, u64)>,
+    /// In a cluster, the node that has taken it.
+    pub node: Option<String>,
+    /// What the snapshots of all its nodes must have in common.
+    pub cluster: Option<Stillness>,
+}
+
+/// A time in which no slot moves.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stillness {
+    /// The map's revision when it began.
+    pub since: u64,
+    /// The name and the address of each node that has any records, first the one with the catalog.
+    pub nodes: Vec<(String, String)>,
 }
 
 /// The contents of one object of a [`Backup`].

@@ -4,7 +4,8 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use tenon_protocol::control::{Backup, BackupBytes, BackupId};
+use tenon_cluster::Node;
+use tenon_protocol::control::{Backup, BackupBytes, BackupId, Stillness};
 use tenon_protocol::{Error, ErrorKind};
 use tenon_runtime::store_error;
 use tenon_store::{Snapshot, Store};
@@ -25,7 +26,7 @@ pub struct Backups {
 }
 
 impl Backups {
-    pub fn begin(&mut self, store: &Store) -> Result<Backup, Error> {
+    pub fn begin(&mut self, store: &Store, node: Option<&Node>) -> Result<Backup, Error> {
         if self.leases.len() == MOST_SNAPSHOTS {
             let message = format!(
                 "{MOST_SNAPSHOTS} backups are under way; try again when one has ended, \
@@ -33,12 +34,18 @@ impl Backups {
             );
             return Err(Error::new(ErrorKind::Unavailable, message));
         }
+        let cluster = node.map(stillness).transpose()?;
         let snapshot = store.snapshot().map_err(store_error)?;
+        if node.map(stillness).transpose()? != cluster {
+            return Err(moving());
+        }
         let id = BackupId(getrandom::u64().expect("the system has a source of randomness"));
         let objects = snapshot.objects();
         self.leases.insert(id, Lease { snapshot, used_at: Instant::now() });
         tracing::info!(objects = objects.len(), "took a snapshot for a backup");
-        Ok(Backup { id, objects })
+        let node =
+            node.and_then(|node| Some(node.map().members.get(&node.id())?.card.name.clone()));
+        Ok(Backup { id, objects, node, cluster })
     }
 
     pub fn read(&mut self, id: BackupId, object: &str) -> Result<BackupBytes, Error> {
@@ -82,4 +89,29 @@ mod tests {
         assert_eq!(backups.read(idle, BACKUP_MANIFEST).unwrap_err().kind(), ErrorKind::NotFound);
         backups.read(used, BACKUP_MANIFEST).unwrap();
     }
+}
+
+/// Fails unless the node's store has just the records that the node serves, and nobody else has any.
+fn stillness(node: &Node) -> Result<Stillness, Error> {
+    let map = node.latest_map();
+    let is_still = map.holdings().all(|(_, it)| !it.is_moving() && it.leftovers.is_empty());
+    if !is_still
+        || map.catalog.source.is_some()
+        || node.view().is_none()
+        || node.map().revision < map.revision
+    {
+        return Err(moving());
+    }
+    let mut nodes: Vec<_> = map.nodes().filter(|(store, _)| map.needs(*store)).collect();
+    nodes.sort_by_key(|(store, _)| *store != map.catalog.owner);
+    let nodes =
+        nodes.into_iter().map(|(_, it)| (it.card.name.clone(), it.card.address.clone())).collect();
+    Ok(Stillness { since: map.moved_at, nodes })
+}
+
+fn moving() -> Error {
+    Error::new(
+        ErrorKind::Conflict,
+        "slots are moving between nodes; back up when they have arrived",
+    )
 }

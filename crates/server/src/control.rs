@@ -106,7 +106,9 @@ impl Control {
             }
             Command::DeleteTenant { name } => answer.with(tenants.delete(&name)?),
             Command::ShowServer => answer.with(self.server_info()),
-            Command::BeginBackup => answer.with(backups.begin(&self.store)?),
+            Command::BeginBackup => {
+                answer.with(backups.begin(&self.store, self.cluster.as_ref().map(|it| &it.node))?)
+            }
             Command::ReadBackup { backup, object } => answer.with(backups.read(backup, &object)?),
             Command::EndBackup { backup } => {
                 backups.end(backup);

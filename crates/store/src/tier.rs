@@ -6,7 +6,7 @@ use std::ops::Range;
 
 /// A flat set of named objects. Its methods block, are called from many threads at once, and give
 /// up within seconds when the store is unreachable.
-pub trait Tier: Debug + Send + Sync + 'static {
+pub trait Tier: Debug + Send + Sync {
     /// Stores an object whole or not at all, durably, in place of any with that name.
     fn put(&self, name: &str, bytes: Vec<u8>) -> io::Result<()>;
 
