@@ -3,6 +3,8 @@
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
+use std::sync::OnceLock;
+use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -10,7 +12,9 @@ use clap::{CommandFactory, ValueHint};
 use serde_json::json;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
-use tenon_server::{Bound, Config, Server, StartError, TlsFiles};
+use tenon_server::{
+    Bound, ClusterConfig, Config, JoinError, Server, StartError, Stopper, TlsFiles,
+};
 
 use crate::failure::Misuse;
 use crate::log_queue::LogQueue;
@@ -22,6 +26,21 @@ use crate::{log, output, privileges};
 const SOURCES: &str = "\
 Each setting is also a variable and a key of the config file: --tls-cert is TENON_TLS_CERT and
 tls-cert. A flag beats a variable, which beats the file.";
+
+/// Each first setting is of no use without the second.
+const NEEDS: [(&str, &str); 11] = [
+    ("tls-cert", "tls-key"),
+    ("tls-key", "tls-cert"),
+    ("disk-cache", "shared-tier"),
+    ("etcd", "node"),
+    ("node", "etcd"),
+    ("peer-listen", "etcd"),
+    ("lease", "etcd"),
+    ("etcd-ca", "etcd"),
+    ("etcd-cert", "etcd"),
+    ("etcd-cert", "etcd-key"),
+    ("etcd-key", "etcd-cert"),
+];
 
 #[derive(clap::Args)]
 #[command(after_help = SOURCES)]
@@ -83,7 +102,7 @@ struct Flags {
     #[arg(long)]
     allow_plaintext: bool,
 
-    /// The name that admin.url and default.url give the server [default: its address]
+    /// The name that URL files and a cluster give the server [default: its address]
     #[arg(long, value_name = "HOST[:PORT]")]
     advertise: Option<String>,
 
@@ -106,6 +125,34 @@ struct Flags {
     /// How much of the shared tier the local disk keeps [default: 16GiB]
     #[arg(long, value_name = "SIZE", value_parser = parse_disk_cache)]
     disk_cache: Option<u64>,
+
+    /// Run as a node of the cluster that this etcd keeps; endpoints go with commas between
+    #[arg(long, value_name = "URL")]
+    etcd: Option<String>,
+
+    /// The node's name, which no other in the cluster has
+    #[arg(long, value_name = "NAME")]
+    node: Option<String>,
+
+    /// The address to listen on for other nodes [default: a free port on the host of --listen]
+    #[arg(long, value_name = "ADDR", value_parser = parse_address)]
+    peer_listen: Option<SocketAddr>,
+
+    /// How long the node may be silent before its backup takes over [default: 4s]
+    #[arg(long, value_name = "TIME", value_parser = tenon_bench::parse_duration)]
+    lease: Option<Duration>,
+
+    /// Trust etcd by the roots in this PEM file [default: the machine's]
+    #[arg(long, value_name = "FILE")]
+    etcd_ca: Option<PathBuf>,
+
+    /// Show etcd the certificate in this PEM file
+    #[arg(long, value_name = "FILE")]
+    etcd_cert: Option<PathBuf>,
+
+    /// That certificate's private key, as PEM
+    #[arg(long, value_name = "FILE")]
+    etcd_key: Option<PathBuf>,
 
     /// The form of the log on standard error
     #[arg(long, value_name = "FORMAT", value_enum, default_value = "text")]
@@ -152,20 +199,28 @@ impl Serve {
 /// Puts the source of the setting that is at fault before `error`. It is wrong usage, unless the fault
 /// may lie in a file or a folder that the setting names.
 fn blame(error: StartError, config: &Config, given: &Given) -> anyhow::Error {
-    let is_key = |path: &PathBuf| config.tls.as_ref().is_some_and(|tls| tls.key == *path);
     let (suspects, is_misuse): (&[&str], _) = match &error {
         StartError::TooLittleMemory(_) => (&["memory", "workers"], true),
         StartError::TooManyWorkers => (&["workers"], true),
         StartError::Advertise(_) => (&["advertise"], true),
         StartError::Plaintext(address) if *address == config.listen => (&["listen"], true),
-        StartError::Plaintext(_) => (&["resp"], true),
+        StartError::Plaintext(address) if Some(*address) == config.resp => (&["resp"], true),
+        StartError::Plaintext(_) => (&["peer-listen"], true),
         StartError::SameAddress(name, ..) => (std::slice::from_ref(name), true),
         StartError::OffWithTier => (&["durability"], true),
         StartError::OffWithStore(_) => (&["durability"], false),
         StartError::Tier(tenon_tier::Error::Unusable(..)) => (&["shared-tier"], false),
         StartError::Tier(_) => (&["shared-tier"], true),
-        StartError::Tls(path, _) if is_key(path) => (&["tls-key"], false),
-        StartError::Tls(..) => (&["tls-cert"], false),
+        StartError::Tls(path, _) => {
+            let names_it = |name: &&&str| given.get(**name).is_some_and(|it| it.value == *path);
+            let files = &["tls-key", "tls-cert", "etcd-key", "etcd-cert", "etcd-ca"];
+            (files.iter().find(names_it).map(std::slice::from_ref).unwrap_or_default(), false)
+        }
+        StartError::Join(JoinError::Name(_)) => (&["node"], true),
+        StartError::Join(JoinError::Lease) => (&["lease"], true),
+        StartError::Join(JoinError::Unspecified(_)) => (&["listen"], true),
+        StartError::Join(JoinError::EtcdClient(_)) => (&["etcd-ca", "etcd"], false),
+        StartError::Join(_) => (&["etcd"], true),
         _ => (&[], false),
     };
     let Some(setting) = suspects.iter().find_map(|name| given.get(*name)) else {
@@ -184,23 +239,45 @@ fn serve(config: Config) -> Result<()> {
     let bound = Bound::new(config)?;
     privileges::drop_all()?;
     let _log = LogQueue::start();
-    let server = bound.start()?;
+    let (server, stopper, watching) = (OnceLock::new(), bound.stopper(), signals.handle());
+    let served = thread::scope(|scope| {
+        let watcher = thread::Builder::new().name("signals".to_owned());
+        let watch = || follow_signals(&mut signals, &server, &stopper);
+        watcher.spawn_scoped(scope, watch).map_err(StartError::Threads)?;
+        let served = bound.start().map(|started| {
+            announce(server.get_or_init(|| started), durability);
+            stopper.wait();
+        });
+        watching.close();
+        served
+    });
+    match served {
+        Ok(()) | Err(StartError::Stopped) => tracing::info!("stopping"),
+        Err(error) => return Err(error.into()),
+    }
+    server.into_inner().map_or(Ok(()), Server::stop).context("cannot close the store")
+}
+
+fn follow_signals(signals: &mut Signals, server: &OnceLock<Server>, stopper: &Stopper) {
+    while signals.forever().next() == Some(SIGHUP) {
+        // The server logs a reload that succeeds.
+        match server.get().map(Server::reload_certificates) {
+            Some(Ok(())) => {}
+            Some(Err(cause)) => tracing::error!(%cause, "SIGHUP has changed nothing"),
+            None => tracing::error!("SIGHUP has changed nothing, since the server is not ready"),
+        }
+    }
+    stopper.stop();
+}
+
+fn announce(server: &Server, durability: tenon_server::Durability) {
     if durability == tenon_server::Durability::Off {
         tracing::warn!(
             "durability is off: records stay in memory, and are lost when the server stops"
         );
     }
     // A server goes on serving when nobody reads its output.
-    _ = output::print(ready_line(&server));
-
-    while signals.forever().next() == Some(SIGHUP) {
-        // The server logs a reload that succeeds.
-        if let Err(cause) = server.reload_certificates() {
-            tracing::error!(%cause, "SIGHUP has changed nothing");
-        }
-    }
-    tracing::info!("stopping");
-    server.stop().context("cannot close the store")
+    _ = output::print(ready_line(server));
 }
 
 fn ready_line(server: &Server) -> String {
@@ -225,16 +302,15 @@ fn print_settings(given: &Given, format: &Format) -> Result<()> {
 impl Flags {
     /// These are not clap's `requires`, which sees the command line alone.
     fn check_rules(&self, given: &Given) -> Result<()> {
-        for (name, needed) in
-            [("tls-cert", "tls-key"), ("tls-key", "tls-cert"), ("disk-cache", "shared-tier")]
-        {
+        for (name, needed) in NEEDS {
             if let (Some(Setting { source, .. }), None) = (given.get(name), given.get(needed)) {
                 bail!(
                     "{source}: {name} needs {needed} too, as --{needed} or from any other source"
                 );
             }
         }
-        if self.allow_plaintext && self.tls_cert.is_some() {
+        // In a cluster it may be meant for etcd.
+        if self.allow_plaintext && self.tls_cert.is_some() && self.etcd.is_none() {
             let [plain, tls] = ["allow-plaintext", "tls-cert"].map(|name| &given[name].source);
             bail!("{plain}: allow-plaintext cannot be used with tls-cert ({tls}); leave one out");
         }
@@ -246,10 +322,8 @@ impl Flags {
         (config.listen, config.build_cache) = (self.listen, self.build_cache);
         (config.resp, config.metrics) = (self.resp, self.metrics);
         config.slow_call = self.slow_call.unwrap_or(config.slow_call);
-        config.tls = self
-            .tls_cert
-            .zip(self.tls_key)
-            .map(|(certificates, key)| TlsFiles { certificates, key });
+        let files = |(certificates, key)| TlsFiles { certificates, key };
+        config.tls = self.tls_cert.zip(self.tls_key).map(files);
         (config.allow_plaintext, config.advertise) = (self.allow_plaintext, self.advertise);
         (config.stealing, config.steering) = (!self.no_stealing, !self.no_steering);
         config.workers = self.workers;
@@ -261,6 +335,13 @@ impl Flags {
         };
         config.shared_tier = self.shared_tier;
         config.disk_cache_bytes = self.disk_cache.unwrap_or(config.disk_cache_bytes);
+        config.cluster = self.etcd.zip(self.node).map(|(etcd, node)| {
+            let mut cluster = ClusterConfig::new(etcd, node);
+            (cluster.peer_listen, cluster.etcd_ca) = (self.peer_listen, self.etcd_ca);
+            cluster.etcd_identity = self.etcd_cert.zip(self.etcd_key).map(files);
+            cluster.lease = self.lease.unwrap_or(cluster.lease);
+            cluster
+        });
         config
     }
 }

@@ -8,7 +8,8 @@ use std::time::Duration;
 use tenon_protocol::Url;
 use tenon_store::Options;
 
-use crate::{StartError, TlsFiles};
+use crate::cluster::Encryption;
+use crate::{ClusterConfig, StartError, TlsFiles};
 
 /// What the binary, its threads and the control plane are allowed of the memory.
 const PROCESS_BYTES: u64 = 16 << 20;
@@ -52,7 +53,8 @@ pub struct Config {
     pub tls: Option<TlsFiles>,
     /// Whether it may listen beyond loopback with no TLS, which shows tokens to the network.
     pub allow_plaintext: bool,
-    /// The `HOST` or `HOST:PORT` by which the URL files name the server. The default is its address.
+    /// The `HOST` or `HOST:PORT` by which the URL files and a cluster's map name the server.
+    /// The default is its address.
     pub advertise: Option<String>,
     /// The default is one worker for each core that the process may run on.
     pub workers: Option<NonZeroUsize>,
@@ -69,6 +71,8 @@ pub struct Config {
     pub stealing: bool,
     /// Whether all connections of a tenant go to one worker, as they do by default.
     pub steering: bool,
+    /// With this, the server is a node of a cluster.
+    pub cluster: Option<ClusterConfig>,
 }
 
 impl Config {
@@ -91,6 +95,7 @@ impl Config {
             disk_cache_bytes: 16 << 30,
             stealing: true,
             steering: true,
+            cluster: None,
         }
     }
 
@@ -119,7 +124,12 @@ impl Config {
             one.ip() == other.ip()
                 || one.ip().is_unspecified() && (one.is_ipv6() || other.is_ipv4())
         };
-        let named = [("listen", Some(self.listen)), ("resp", self.resp), ("metrics", self.metrics)];
+        let named = [
+            ("listen", Some(self.listen)),
+            ("resp", self.resp),
+            ("metrics", self.metrics),
+            ("peer-listen", self.peer_listen()),
+        ];
         let mut taken = Vec::<(&str, SocketAddr)>::new();
         for (name, address) in named {
             let Some(new) = address.filter(|address| address.port() != 0) else { continue };
@@ -132,6 +142,21 @@ impl Config {
             taken.push((name, new));
         }
         Ok(())
+    }
+
+    /// Where a node listens for the others.
+    pub(crate) fn peer_listen(&self) -> Option<SocketAddr> {
+        let mut beside = self.listen;
+        beside.set_port(0);
+        self.cluster.as_ref().map(|cluster| cluster.peer_listen.unwrap_or(beside))
+    }
+
+    pub(crate) fn peer_encryption(&self) -> Encryption {
+        match self.tls {
+            Some(_) => Encryption::Always,
+            None if self.allow_plaintext => Encryption::IfAsked,
+            None => Encryption::BeyondLoopback,
+        }
     }
 
     pub(crate) fn whole_memory_bytes(&self) -> u64 {

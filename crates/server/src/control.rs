@@ -182,11 +182,7 @@ impl Control {
     }
 
     pub fn reload_certificates(&self) -> Result<(), Error> {
-        let refuse = |message| Error::new(ErrorKind::Invalid, message);
-        let none =
-            "the server has no certificate to reload; start it with --tls-cert and --tls-key";
-        let certificates = self.certificates.as_ref().ok_or_else(|| refuse(none.to_owned()))?;
-        certificates.reload().map_err(|cause| refuse(format!("{cause}; the old certificate stays")))
+        Certificates::reload_any(self.certificates.as_deref())
     }
 
     fn server_info(&self) -> ServerInfo {

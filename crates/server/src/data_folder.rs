@@ -1,9 +1,11 @@
 //! The server's folder: one server at a time, readable by its user alone.
 
+use std::fmt::Display;
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use tempfile::TempPath;
 use tenon_protocol::Url;
@@ -17,6 +19,10 @@ pub const STORE_FOLDER: &str = "store";
 /// Making a file of this name in the data folder has the server replace the operator's token.
 pub const TOKEN_WISH_FILE: &str = "replace-admin-token";
 
+/// A node's folder has this file, of one line: the format's name and version, and the cluster's id.
+const CLUSTER_FILE: &str = "cluster";
+const CLUSTER_FORMAT: &str = "tenon-cluster 1 ";
+
 /// Whether a server is running on the data folder at `path`.
 pub fn is_served(path: &Path) -> io::Result<bool> {
     match File::open(path)?.try_lock_shared() {
@@ -26,10 +32,12 @@ pub fn is_served(path: &Path) -> io::Result<bool> {
     }
 }
 
+/// Clones share the lock.
+#[derive(Clone)]
 pub struct DataFolder {
     pub path: PathBuf,
     /// The folder itself, locked.
-    handle: File,
+    handle: Arc<File>,
     /// How the URL files name the server: as `HOST:PORT`, and whether with TLS.
     pub endpoint: (String, bool),
 }
@@ -42,7 +50,7 @@ impl DataFolder {
         let lock = File::open(&path).map_err(failed)?;
         match lock.try_lock() {
             Ok(()) => {
-                let folder = Self { path, handle: lock, endpoint: Default::default() };
+                let folder = Self { path, handle: Arc::new(lock), endpoint: Default::default() };
                 // It was meant for an earlier server, and nobody waits for the answer.
                 folder.take_wish_for_token();
                 Ok(folder)
@@ -68,14 +76,41 @@ impl DataFolder {
     }
 
     /// Writes the next `NAME.url` beside the present one, with mode 0600.
-    pub fn draft_url(&self, url: &Url) -> io::Result<UrlDraft<'_>> {
-        let target = self.url_path(&url.name);
-        let draft = TempPath::try_from_path(target.with_extension("url.new"))?;
+    pub fn draft_url(&self, url: &Url) -> io::Result<Draft<'_>> {
+        self.draft(self.url_path(&url.name), url)
+    }
+
+    /// The id of the cluster that the folder has joined.
+    pub fn cluster_id(&self) -> Result<Option<String>, StartError> {
+        let unknown = || {
+            let cause = format!("its file {CLUSTER_FILE:?} is damaged, or of a later release");
+            io::Error::other(cause)
+        };
+        let id = match fs::read_to_string(self.path.join(CLUSTER_FILE)) {
+            Ok(line) => {
+                line.trim().strip_prefix(CLUSTER_FORMAT).map(str::to_owned).ok_or_else(unknown)
+            }
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(None),
+            Err(cause) => Err(cause),
+        };
+        id.map(Some).map_err(|cause| StartError::Folder(self.path.clone(), cause))
+    }
+
+    /// From then on, the folder serves that cluster only.
+    pub fn note_cluster(&self, id: &str) -> Result<(), StartError> {
+        let draft = self.draft(self.path.join(CLUSTER_FILE), format_args!("{CLUSTER_FORMAT}{id}"));
+        draft.and_then(Draft::publish).map_err(|cause| StartError::Folder(self.path.clone(), cause))
+    }
+
+    fn draft(&self, target: PathBuf, line: impl Display) -> io::Result<Draft<'_>> {
+        let mut name = target.clone().into_os_string();
+        name.push(".new");
+        let draft = TempPath::try_from_path(name)?;
         let mut file =
             File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
-        writeln!(file, "{url}")?;
+        writeln!(file, "{line}")?;
         file.sync_all()?;
-        Ok(UrlDraft { folder: self, draft, target })
+        Ok(Draft { folder: self, draft, target })
     }
 
     /// Whether [`TOKEN_WISH_FILE`] was there. It is removed.
@@ -88,15 +123,15 @@ impl DataFolder {
     }
 }
 
-/// A URL file that is written but not yet in place. Dropping it removes it.
-pub struct UrlDraft<'a> {
+/// A file that is written but not yet in place. Dropping it removes it.
+pub struct Draft<'a> {
     folder: &'a DataFolder,
     draft: TempPath,
     target: PathBuf,
 }
 
-impl UrlDraft<'_> {
-    /// A reader, also after a crash, sees the old URL or the new.
+impl Draft<'_> {
+    /// A reader, also after a crash, sees the old file or the new.
     pub fn publish(self) -> io::Result<()> {
         self.draft.persist(self.target)?;
         self.folder.handle.sync_all()

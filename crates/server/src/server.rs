@@ -3,28 +3,21 @@
 use std::io;
 use std::net::{SocketAddr, TcpListener};
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-use rustix::process::{Resource, getrlimit};
 use socket2::{Domain, Socket, TcpKeepalive, Type};
-use tenon_dispatch::{Pool, Settings, Stats, Wire};
+use tenon_dispatch::Settings;
 use tenon_protocol::Url;
-use tenon_runtime::Runtime;
-use tenon_store::{Options, Store};
+use tenon_store::Options;
 
-use crate::Config;
-use crate::account::Resources;
-use crate::control::Control;
-use crate::control_threads::ControlThreads;
+use crate::cluster::{Gateway, Latch, Seat, block_on};
 use crate::data_folder::{DataFolder, STORE_FOLDER};
-use crate::door::Door;
-use crate::monitor::{Exporter, Monitor};
-use crate::service::Tenon;
-use crate::tenants::Tenants;
+use crate::running::{Listeners, Running, Site};
+use crate::supervisor::Supervisor;
 use crate::tls::Certificates;
+use crate::{Config, JoinError, StartError};
 
 /// How many connections may wait to be accepted.
 const BACKLOG: i32 = 4096;
@@ -36,75 +29,11 @@ const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
     .with_retries(6);
 
 /// More workers than this is a mistake in typing.
-const MOST_WORKERS: usize = 1024;
+pub const MOST_WORKERS: usize = 1024;
 
-/// Why a server did not start.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum StartError {
-    /// The address is taken, or not this machine's.
-    #[error("cannot listen on {0}: {1}; choose another address with --listen")]
-    Listen(SocketAddr, io::Error),
-    /// The same for the address of the Redis door.
-    #[error("cannot open the Redis door on {0}: {1}; choose another address with --resp")]
-    Door(SocketAddr, io::Error),
-    /// The same for the address of metrics and health checks.
-    #[error("cannot serve metrics on {0}: {1}; choose another address with --metrics")]
-    Metrics(SocketAddr, io::Error),
-    /// The first of these settings has an address that the second takes already.
-    #[error("{0} and {1} cannot both listen on port {2}; give each a port of its own")]
-    SameAddress(&'static str, &'static str, u16),
-    /// The address can be reached from other machines, and there is no TLS.
-    #[error(
-        "without TLS, tokens and records would cross the network to {0} unencrypted; give --tls-cert and --tls-key, or --allow-plaintext on a network that you trust"
-    )]
-    Plaintext(SocketAddr),
-    /// This file of the certificates or the key is of no use, for this reason.
-    #[error("cannot use {0:?} for TLS: {1}")]
-    Tls(PathBuf, String),
-    /// The advertised address is malformed.
-    #[error(
-        "{0:?} cannot stand in a URL; give --advertise HOST or HOST:PORT, with an IPv6 address in brackets"
-    )]
-    Advertise(String),
-    /// The data folder cannot be made or written.
-    #[error("cannot use the data folder {0:?}: {1}; choose another with --data")]
-    Folder(PathBuf, io::Error),
-    /// Another server has the data folder.
-    #[error(
-        "another server is using the data folder {0:?}; stop it, or choose another with --data"
-    )]
-    FolderInUse(PathBuf),
-    /// There are too many workers.
-    #[error("a server has at most {MOST_WORKERS} workers; one for each core is best")]
-    TooManyWorkers,
-    /// The memory limit is below this many bytes, which the server needs.
-    #[error("the memory limit is too low; give at least {} MiB, or run fewer workers", .0 >> 20)]
-    TooLittleMemory(u64),
-    /// Durability is off, and the data folder holds a store.
-    #[error(
-        "the data folder {0:?} holds a store, which --durability off would not serve; leave that flag out, or choose another folder with --data"
-    )]
-    OffWithStore(PathBuf),
-    /// Durability is off, and there is a shared tier.
-    #[error("with --durability off nothing reaches --shared-tier; leave one of them out")]
-    OffWithTier,
-    /// The shared tier cannot be opened.
-    #[error(transparent)]
-    Tier(#[from] tenon_tier::Error),
-    /// The tenants or their extensions cannot be read from the store, or written to it.
-    #[error("cannot bring back the tenants")]
-    Tenants(#[from] tenon_protocol::Error),
-    /// The store names this tenant, and lacks its records.
-    #[error("the store names the tenant {0:?} but does not have it; restore a backup")]
-    TenantMissing(String),
-    /// The store cannot be opened.
-    #[error(transparent)]
-    Store(#[from] tenon_store::Error),
-    /// The system refused a thread or a descriptor.
-    #[error("cannot start the server's threads: {0}")]
-    Threads(io::Error),
-}
+/// A move to a node runs one bulk pull for each of its workers, within these.
+const LEAST_PULLS: usize = 2;
+const MOST_PULLS: usize = 8;
 
 /// A running server. Dropping it stops it, as [`stop`](Self::stop) does, but only logs a failure.
 pub struct Server {
@@ -113,24 +42,38 @@ pub struct Server {
     metrics_address: Option<SocketAddr>,
     admin_url: Url,
     default_url: Url,
-    running: Option<Running>,
+    certificates: Option<Arc<Certificates>>,
+    life: Option<Life>,
 }
 
-struct Running {
-    exporter: Option<Exporter>,
-    pool: Pool<Tenon>,
-    threads: ControlThreads,
-    /// It has the store, and the lock on the data folder.
-    control: Arc<Control>,
+enum Life {
+    Alone(Running),
+    Node(Supervisor),
 }
 
-impl Running {
+impl Life {
     fn stop(self) -> Result<(), tenon_store::Error> {
-        drop(self.exporter);
-        // In this order: the workers feed the control threads, and both write to the store.
-        drop(self.pool);
-        drop(self.threads);
-        self.control.store.close()
+        match self {
+            Self::Alone(running) => running.stop(),
+            Self::Node(supervisor) => supervisor.stop(),
+        }
+    }
+}
+
+/// Says, from any thread, that a server is to stop. Its owner still has to [`stop`](Server::stop) it.
+#[derive(Clone, Debug)]
+pub struct Stopper(Latch);
+
+impl Stopper {
+    /// Ends a node's wait for its cluster with [`StartError::Stopped`], and has a node that serves
+    /// begin to stop.
+    pub fn stop(&self) {
+        self.0.set();
+    }
+
+    /// Returns after [`stop`](Self::stop), or when a node that was taken over has failed to join again.
+    pub fn wait(&self) {
+        block_on(self.0.wait());
     }
 }
 
@@ -140,18 +83,21 @@ pub struct Bound {
     config: Config,
     plan: Plan,
     folder: DataFolder,
-    listener: TcpListener,
+    listeners: Listeners,
     address: SocketAddr,
-    resp: Option<(TcpListener, SocketAddr)>,
-    metrics: Option<(TcpListener, SocketAddr)>,
+    resp_address: Option<SocketAddr>,
+    metrics_address: Option<SocketAddr>,
+    seat: Option<Seat>,
+    stop: Latch,
 }
 
 /// What follows from a config before anything is bound or written.
-struct Plan {
-    workers: NonZeroUsize,
-    options: Options,
-    settings: Settings,
-    certificates: Option<Arc<Certificates>>,
+pub struct Plan {
+    pub workers: NonZeroUsize,
+    pub options: Options,
+    pub settings: Settings,
+    pub certificates: Option<Arc<Certificates>>,
+    etcd: Option<Gateway>,
 }
 
 impl Bound {
@@ -171,7 +117,9 @@ impl Bound {
             return Err(StartError::TooManyWorkers);
         }
         config.check_addresses_differ()?;
-        let mut addresses = [config.listen].into_iter().chain(config.resp);
+        config.cluster.as_ref().map_or(Ok(()), |cluster| cluster.check(config))?;
+        let mut addresses =
+            [config.listen].into_iter().chain(config.resp).chain(config.peer_listen());
         if let Some(open) = addresses.find(|address| !address.ip().to_canonical().is_loopback())
             && config.tls.is_none()
             && !config.allow_plaintext
@@ -182,84 +130,89 @@ impl Bound {
         let tls = certificates.as_ref().map(Certificates::server_config);
         let settings = Settings { tls, steals: config.stealing, steers: config.steering };
         let options = config.store_options(&config.data.join(STORE_FOLDER), workers)?;
-        Ok(Plan { workers, options, settings, certificates })
+        let etcd = config.cluster.as_ref().map(|it| Gateway::new(it, config.allow_plaintext));
+        Ok(Plan { workers, options, settings, certificates, etcd: etcd.transpose()? })
     }
 
     /// The first half of [`Server::start`].
     pub fn new(config: Config) -> Result<Self, StartError> {
-        let plan = Self::plan(&config)?;
+        let mut plan = Self::plan(&config)?;
         let mut folder = DataFolder::open(&config.data)?;
-        let (listener, address) =
+        if config.cluster.is_none() && folder.cluster_id()?.is_some() {
+            return Err(JoinError::NeedsEtcd(config.data).into());
+        }
+        let (clients, address) =
             listen(config.listen).map_err(|cause| StartError::Listen(config.listen, cause))?;
         let listen_too = |address: Option<_>, error: fn(_, _) -> StartError| {
             address
                 .map(|address| listen(address).map_err(|cause| error(address, cause)))
                 .transpose()
         };
-        let resp = listen_too(config.resp, StartError::Door)?;
-        let metrics = listen_too(config.metrics, StartError::Metrics)?;
+        let (resp, resp_address) = listen_too(config.resp, StartError::Door)?.unzip();
+        let (metrics, metrics_address) = listen_too(config.metrics, StartError::Metrics)?.unzip();
+        let peers =
+            listen_too(config.peer_listen(), |at, cause| JoinError::Listen(at, cause).into())?;
         folder.endpoint = (config.endpoint(address)?, config.tls.is_some());
-        Ok(Self { config, plan, folder, listener, address, resp, metrics })
+
+        let stop = Latch::default();
+        let seat = match (&config.cluster, plan.etcd.take(), peers) {
+            (Some(cluster), Some(gateway), Some((listener, peer_address))) => Some(Seat {
+                gateway: Arc::new(gateway),
+                listener,
+                card: cluster.card(&config, (address, peer_address, resp_address))?,
+                lease: cluster.lease,
+                pulls: plan.workers.get().clamp(LEAST_PULLS, MOST_PULLS),
+                encryption: config.peer_encryption(),
+                folder: folder.clone(),
+                stop: stop.clone(),
+            }),
+            _ => None,
+        };
+        let listeners = Listeners { clients, resp, metrics };
+        Ok(Self {
+            config,
+            plan,
+            folder,
+            listeners,
+            address,
+            resp_address,
+            metrics_address,
+            seat,
+            stop,
+        })
+    }
+
+    /// What ends the second half early, which for a node takes as long as etcd is away.
+    pub fn stopper(&self) -> Stopper {
+        Stopper(self.stop.clone())
     }
 
     /// The second half.
     pub fn start(self) -> Result<Server, StartError> {
-        let Self { config, plan, folder, listener, address, resp, metrics } = self;
-        let Plan { workers, options, settings, certificates } = plan;
-        let mut monitor = Monitor::new(&config, workers);
-        let store = Store::open(match &config.shared_tier {
-            Some(url) => options
-                .shared_tier(monitor.count_tier(tenon_tier::open(url)?), config.disk_cache_bytes),
-            None => options,
-        })?;
-        let runtime = match &config.build_cache {
-            Some(cache) => Runtime::in_folder(cache),
-            None => Runtime::new().unwrap_or_else(|_| Runtime::in_folder(folder.builds())),
+        let Self { listeners, address, resp_address, metrics_address, .. } = self;
+        let certificates = self.plan.certificates.clone();
+        let site = Site::new(self.config, self.plan, self.folder)?;
+        let (life, [admin_url, default_url]) = match self.seat {
+            None => site.start_alone(listeners).map(|(it, urls)| (Life::Alone(it), urls))?,
+            Some(seat) => {
+                Supervisor::start(site, seat, listeners).map(|(it, urls)| (Life::Node(it), urls))?
+            }
         };
-        let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-        let resources = Resources::new(
-            config.whole_memory_bytes(),
-            descriptors,
-            workers.get(),
-            config.slow_call,
-        );
-        let cluster = None;
-        let (tenants, [admin_url, default_url]) =
-            Tenants::open((store.clone(), cluster.clone()), runtime.clone(), folder, resources)?;
-        let stats = Stats::new(workers);
-        let control = Arc::new(Control {
-            tenants,
-            runtime,
-            store,
-            stats: stats.clone(),
-            monitor,
+        let life = Some(life);
+        Ok(Server {
+            address,
+            resp_address,
+            metrics_address,
+            admin_url,
+            default_url,
             certificates,
-            cluster,
-        });
-        let threads = ControlThreads::start(&control, workers).map_err(StartError::Threads)?;
-        let service = Tenon::new(
-            &control,
-            Door::new(
-                config.durability,
-                threads.queues.clone(),
-                control.cluster.as_ref().map(|it| it.node.clone()),
-            ),
-        );
-        let (resp, resp_address) = resp.unzip();
-        let listeners =
-            [(listener, Wire::Frames)].into_iter().chain(resp.map(|it| (it, Wire::Stream)));
-        let pool = Pool::start(service, listeners.collect(), settings, &stats)
-            .map_err(StartError::Threads)?;
-        let (exporter, metrics_address) = metrics.unzip();
-        let exporter = exporter.map(|listener| Exporter::start(listener, &control));
-        let exporter = exporter.transpose().map_err(StartError::Threads)?;
-        let running = Some(Running { exporter, pool, threads, control });
-        Ok(Server { address, resp_address, metrics_address, admin_url, default_url, running })
+            life,
+        })
     }
 }
 
 impl Server {
-    /// Starts a server, which takes requests as soon as this returns.
+    /// Starts a server, which takes requests as soon as this returns. A node waits for its cluster.
     pub fn start(config: Config) -> Result<Self, StartError> {
         Bound::new(config)?.start()
     }
@@ -267,7 +220,7 @@ impl Server {
     /// Answers the requests that it has received, and closes the store. After an error, the next
     /// start recovers the store as it would after a crash.
     pub fn stop(mut self) -> Result<(), tenon_store::Error> {
-        self.running.take().map_or(Ok(()), Running::stop)
+        self.life.take().map_or(Ok(()), Life::stop)
     }
 
     /// The address that it listens on.
@@ -288,7 +241,7 @@ impl Server {
     /// Reads the certificate and the key again, for the connections that come from now on. After an
     /// error the old ones stay. It fails on a server that has no TLS.
     pub fn reload_certificates(&self) -> Result<(), tenon_protocol::Error> {
-        self.running.as_ref().expect("it runs until it is consumed").control.reload_certificates()
+        Certificates::reload_any(self.certificates.as_deref())
     }
 
     /// The operator's URL, as `admin.url` had it at the start.
@@ -304,7 +257,7 @@ impl Server {
 
 impl Drop for Server {
     fn drop(&mut self) {
-        if let Some(Err(cause)) = self.running.take().map(Running::stop) {
+        if let Some(Err(cause)) = self.life.take().map(Life::stop) {
             tracing::error!(%cause, "cannot close the store");
         }
     }

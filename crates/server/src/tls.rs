@@ -10,6 +10,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
+use tenon_protocol::{Error, ErrorKind};
 
 use crate::StartError;
 
@@ -32,6 +33,15 @@ pub struct Certificates {
 impl Certificates {
     pub fn load(files: &TlsFiles) -> Result<Arc<Self>, StartError> {
         Ok(Arc::new(Self { files: files.clone(), present: RwLock::new(files.read()?) }))
+    }
+
+    /// [Reloads](Self::reload) them, and fails on a server that has none.
+    pub fn reload_any(certificates: Option<&Self>) -> Result<(), Error> {
+        let refuse = |message| Error::new(ErrorKind::Invalid, message);
+        let none =
+            "the server has no certificate to reload; start it with --tls-cert and --tls-key";
+        let certificates = certificates.ok_or_else(|| refuse(none.to_owned()))?;
+        certificates.reload().map_err(|cause| refuse(format!("{cause}; the old certificate stays")))
     }
 
     /// Handshakes from now on use what the files hold now. After an error, nothing has changed.
@@ -57,7 +67,7 @@ impl ResolvesServerCert for Certificates {
 }
 
 impl TlsFiles {
-    fn read(&self) -> Result<Arc<CertifiedKey>, StartError> {
+    pub(crate) fn read(&self) -> Result<Arc<CertifiedKey>, StartError> {
         let certificates = parse(&self.certificates, |pem| {
             let all: Vec<_> = CertificateDer::pem_slice_iter(pem).collect::<Result<_, _>>()?;
             if all.is_empty() { Err(rustls::pki_types::pem::Error::NoItemsFound) } else { Ok(all) }
@@ -72,21 +82,21 @@ impl TlsFiles {
 }
 
 #[expect(deprecated, reason = "it lacks only post-quantum key exchange; see docs/security.md")]
-fn provider() -> CryptoProvider {
+pub fn provider() -> CryptoProvider {
     rustls::crypto::ring::default_provider()
 }
 
-fn parse<T>(
+pub fn parse<T>(
     path: &Path,
     parse: impl FnOnce(&[u8]) -> Result<T, rustls::pki_types::pem::Error>,
 ) -> Result<T, StartError> {
-    let failed = |cause| StartError::Tls(path.to_owned(), cause);
-    let pem = std::fs::read(path).map_err(|cause| failed(cause.to_string()))?;
-    // The parser's own errors may quote a line of the key.
-    parse(pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&pem)).map_err(|_| {
-        failed(
-            "it lacks the certificate or the unencrypted key that is expected of it, as PEM"
-                .to_owned(),
-        )
-    })
+    let failed = |cause: std::io::Error| StartError::Tls(path.to_owned(), cause.to_string());
+    let pem = std::fs::read(path).map_err(failed)?;
+    parse(pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&pem)).map_err(|_| not_pem(path))
+}
+
+/// A parser's own errors may quote a line of the key.
+pub fn not_pem(path: &Path) -> StartError {
+    let cause = "it lacks the certificate or the unencrypted key that is expected of it, as PEM";
+    StartError::Tls(path.to_owned(), cause.to_owned())
 }

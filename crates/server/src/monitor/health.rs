@@ -38,6 +38,11 @@ enum Probe {
 
 impl Health {
     pub async fn readiness(&self, control: &Arc<Control>) -> Verdict {
+        if control.cluster.as_ref().is_some_and(|cluster| cluster.node.view().is_none()) {
+            return Err(
+                "the node reaches neither etcd nor its backup, or is being taken over".into()
+            );
+        }
         let verdict = timeout(PATIENCE, self.probe(control)).await;
         verdict.unwrap_or_else(|_| Err(format!("a write has not been synced in {PATIENCE:?}")))
     }

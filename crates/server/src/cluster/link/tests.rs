@@ -1,0 +1,1 @@
+//! Links between the two ends of a loopback socket.
