@@ -10,6 +10,7 @@ use crate::codec::Codec;
 use crate::exchange::Composer;
 use crate::sampler::{Rng, below};
 use crate::socket::Socket;
+use crate::target::Opened;
 use crate::workload::Workload;
 
 /// A batch ends once it is this large, so that large values do not pile up unsent.
@@ -38,10 +39,16 @@ struct InFlight<O> {
     started_ns: u64,
 }
 
+/// Which of an open loop's operations are a lane's.
+pub struct Turn {
+    pub first: u64,
+    pub step: u64,
+}
+
 /// An open loop's timetable: the run's operations are evenly spaced, and dealt to the connections.
 struct Schedule {
     next: u64,
-    connections: u64,
+    step: u64,
     gap_ns: f64,
 }
 
@@ -50,7 +57,7 @@ impl Schedule {
     #[inline(always)]
     fn take_due(&mut self, now_ns: u64) -> Option<u64> {
         let due_ns = Some((self.next as f64 * self.gap_ns) as u64).filter(|due| *due <= now_ns)?;
-        self.next += self.connections;
+        self.next += self.step;
         Some(due_ns)
     }
 }
@@ -59,10 +66,8 @@ impl<'w, W: Workload, C: Codec> Lane<'w, W, C> {
     pub fn new(
         workload: &'w W,
         plan: &Plan,
-        connection: u32,
-        tenants: Vec<u32>,
-        socket: Socket,
-        codec: C,
+        turn: Turn,
+        Opened { tenants, socket, codec }: Opened<C>,
     ) -> Self {
         let rate = plan.options.rate.filter(|_| plan.phase == Phase::Measure);
         Self {
@@ -76,8 +81,8 @@ impl<'w, W: Workload, C: Codec> Lane<'w, W, C> {
             slots: (0..plan.depth()).map(|_| None).collect(),
             free: (0..plan.depth()).map(RequestId).collect(),
             schedule: rate.map(|rate| Schedule {
-                next: connection.into(),
-                connections: plan.options.connections.into(),
+                next: turn.first,
+                step: turn.step,
                 gap_ns: 1e9 / f64::from(rate),
             }),
             heard_ns: 0,

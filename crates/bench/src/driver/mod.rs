@@ -18,7 +18,7 @@ pub use tally::Tally;
 use crate::codec::EchoCodec;
 use crate::exchange::Composer;
 use crate::socket::Socket;
-use crate::target::Target;
+use crate::target::{Opened, Target};
 use crate::workload::Workload;
 use crate::{Interrupt, Options, progress};
 
@@ -56,17 +56,17 @@ impl<W: Workload> Job for W {
                 tasks::drive(&self, tenants, plan)
             }
             Target::Tenon(tenants) => match (&plan.options.door, plan.phase) {
-                (Some(door), Phase::Measure) => {
-                    spin::drive(&*self, plan, |one| tenants.connect_door(door, one[0]))
-                }
+                (Some(door), Phase::Measure) => spin::drive(&*self, plan, |one| {
+                    tenants.connect_door(door, one[0]).map(|it| Opened::alone(one, it))
+                }),
                 _ => spin::drive(&*self, plan, |some| tenants.connect(some)),
             },
-            Target::Resp(server) => spin::drive(&*self, plan, |_| server.connect()),
-            Target::Echo { address } => spin::drive(&*self, plan, |_| {
-                Ok((
-                    Socket::connect(address, None, plan.options.stall_timeout)?,
-                    EchoCodec::default(),
-                ))
+            Target::Resp(server) => {
+                spin::drive(&*self, plan, |all| Ok(Opened::alone(all, server.connect()?)))
+            }
+            Target::Echo { address } => spin::drive(&*self, plan, |all| {
+                let socket = Socket::connect(address, None, plan.options.stall_timeout)?;
+                Ok(Opened::alone(all, (socket, EchoCodec::default())))
             }),
         }
     }

@@ -2,29 +2,35 @@
 
 use anyhow::{Result, ensure};
 
-use super::lane::Lane;
+use super::lane::{Lane, Turn};
 use super::{Plan, Run, Tally};
 use crate::codec::Codec;
-use crate::socket::Socket;
+use crate::target::Opened;
 use crate::workload::Workload;
 
 /// After this long with nothing to do, each round yields, in case the server needs this core.
 const SPIN_NS: u64 = 50_000;
 
-/// Runs `workload` on the connections that `connect` opens, each for the tenants given.
+/// Runs `workload`. For each of the plan's connections, `connect` opens one to each node that has any
+/// of its tenants.
 pub fn drive<W: Workload, C: Codec>(
     workload: &W,
     plan: &Plan,
-    connect: impl Fn(&[u32]) -> Result<(Socket, C)>,
+    connect: impl Fn(Vec<u32>) -> Result<Vec<Opened<C>>>,
 ) -> Result<Tally> {
-    let open = |(connection, tenants): (u32, Vec<u32>)| {
-        let (socket, codec) = connect(&tenants)?;
-        Ok(Lane::new(workload, plan, connection, tenants, socket, codec))
+    let open = |thread| {
+        let mut lanes = Vec::new();
+        for (connection, tenants) in plan.connections_of(thread) {
+            let opened = connect(tenants)?;
+            let (all, parts) = (u64::from(plan.options.connections), opened.len() as u64);
+            for (opened, part) in opened.into_iter().zip(0..) {
+                let turn = Turn { first: u64::from(connection) + part * all, step: parts * all };
+                lanes.push(Lane::new(workload, plan, turn, opened));
+            }
+        }
+        Ok(lanes)
     };
-    plan.on_threads(
-        |thread| plan.connections_of(thread).map(open).collect(),
-        |lanes, run| spin(lanes, plan, run),
-    )
+    plan.on_threads(open, |lanes, run| spin(lanes, plan, run))
 }
 
 fn spin<W: Workload, C: Codec>(

@@ -9,6 +9,21 @@ pub use tenon::Tenants;
 use tenon_protocol::Url;
 
 use crate::Options;
+use crate::socket::Socket;
+
+/// A connection that is ready for the requests of these tenants.
+pub struct Opened<C> {
+    pub tenants: Vec<u32>,
+    pub socket: Socket,
+    pub codec: C,
+}
+
+impl<C> Opened<C> {
+    /// For a server that has all the tenants.
+    pub fn alone(tenants: Vec<u32>, (socket, codec): (Socket, C)) -> Vec<Self> {
+        vec![Self { tenants, socket, codec }]
+    }
+}
 
 /// A server of one of the three kinds.
 pub enum Target {

@@ -1,12 +1,14 @@
 //! A run's own tenants on a Tenon server: making them, signing in as them and removing them.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result, ensure};
 use tenon_client::Tls;
 use tenon_client::blocking::Client;
 use tenon_protocol::control::{self, Command, OPERATOR};
 use tenon_protocol::{ErrorKind, RequestId, Session, Url};
 
-use super::resp;
+use super::{Opened, resp};
 use crate::codec::{RespCodec, TenonCodec};
 use crate::exchange::Function;
 use crate::socket::Socket;
@@ -20,6 +22,7 @@ pub struct Tenants {
     client: Client,
     client_options: tenon_client::Options,
     tls: Option<Tls>,
+    is_cluster: bool,
     /// Every tenant that may exist, which includes one whose making was not answered.
     names: Vec<String>,
     urls: Vec<Url>,
@@ -45,7 +48,8 @@ impl Tenants {
         let client_options = options.for_client();
         let client = Client::connect_with(url, client_options.clone())?;
         let tls = Tls::for_url(url, &client_options)?;
-        Ok(Self { client, client_options, tls, names: Vec::new(), urls: Vec::new() })
+        let is_cluster = !client.routes()?.nodes.is_empty();
+        Ok(Self { client, client_options, tls, is_cluster, names: Vec::new(), urls: Vec::new() })
     }
 
     /// Makes the tenants that were not given, and gives each the extensions that hold `functions`,
@@ -86,10 +90,38 @@ impl Tenants {
         Ok(())
     }
 
+    /// Opens a connection to each node that owns any of `tenants`, and gives each with its tenants.
+    pub fn connect(&self, tenants: Vec<u32>) -> Result<Vec<Opened<TenonCodec>>> {
+        let mut by_node = BTreeMap::<_, Vec<_>>::new();
+        for tenant in tenants {
+            by_node.entry(self.address_of(tenant)?).or_default().push(tenant);
+        }
+        by_node.into_iter().map(|(address, tenants)| self.connect_to(&address, tenants)).collect()
+    }
+
+    /// Where a tenant's records are now.
+    fn address_of(&self, tenant: u32) -> Result<String> {
+        if !self.is_cluster {
+            return Ok(self.urls[0].address.clone());
+        }
+        let url = &self.urls[tenant as usize];
+        let client = self.client.sign_in(url)?;
+        // The client waits until a new tenant's node has heard of it, which a raw connection would not.
+        client.get("").with_context(|| format!("no node serves \"{}\"", url.name))?;
+        let owner = client.routes()?.nodes.into_iter().find(|node| node.slots.is_all());
+        owner.map(|owner| owner.address).with_context(|| {
+            format!(
+                "\"{}\" is on several nodes; load it while it is on one, and measure with --client",
+                url.name
+            )
+        })
+    }
+
     /// Opens a connection on which session `n` is `tenants[n]`.
-    pub fn connect(&self, tenants: &[u32]) -> Result<(Socket, TenonCodec)> {
+    fn connect_to(&self, address: &str, tenants: Vec<u32>) -> Result<Opened<TenonCodec>> {
         let timeout = self.client_options.timeout;
-        let mut socket = Socket::connect(&self.urls[0].address, self.tls.as_ref(), timeout)?;
+        let tls = self.tls.as_ref().map(|tls| tls.for_node(address)).transpose()?;
+        let mut socket = Socket::connect(address, tls.as_ref(), timeout)?;
         let (mut codec, mut sessions) = (TenonCodec::default(), 0..u16::MAX);
         for some in tenants.chunks(SIGN_INS_AT_ONCE) {
             for (tenant, session) in some.iter().zip(&mut sessions) {
@@ -107,7 +139,7 @@ impl Tenants {
                 Ok((unanswered == 0).then_some(()))
             })?;
         }
-        Ok((socket, codec))
+        Ok(Opened { tenants, socket, codec })
     }
 
     /// Opens a connection of `tenant`'s to the Redis door at `address`.
