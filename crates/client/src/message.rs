@@ -75,9 +75,12 @@ impl<'a> Message<'a> {
 
 /// The requests of a [`Body::Pipeline`].
 pub(crate) fn requests_of(mut encoded: &[u8]) -> impl Iterator<Item = Request<'_>> {
-    std::iter::from_fn(move || {
-        (!encoded.is_empty()).then(|| Request::decode(&mut encoded).expect("a pipeline encoded it"))
-    })
+    std::iter::from_fn(move || (!encoded.is_empty()).then(|| take_request(&mut encoded)))
+}
+
+/// Takes the first of them off.
+pub(crate) fn take_request<'a>(encoded: &mut &'a [u8]) -> Request<'a> {
+    Request::decode(encoded).expect("a pipeline encoded it")
 }
 
 /// Appends a step to a commit, if both stay within the limits.

@@ -8,6 +8,7 @@ use std::io::{ErrorKind, Write};
 use std::mem;
 use std::sync::Arc;
 use std::task::Waker;
+use std::time::Instant;
 
 use parking_lot::{Mutex, MutexGuard};
 use slab::Slab;
@@ -64,6 +65,10 @@ struct Flow<S: Service> {
     phase: Phase,
     /// Why it is draining, to be sent after all else.
     reason: Option<Error>,
+    /// Whether its frames' client may be told that what is unanswered has not run, since the server
+    /// stops; and until when that is still to be done. After that time, workers drop what has run.
+    is_handing_back: bool,
+    hands_back_by: Option<Instant>,
     /// The worker that reads the connection, and its number there.
     reader: Option<(Arc<Station<S>>, usize)>,
     /// Whether that worker wants a letter when a claim ends.
@@ -77,6 +82,12 @@ impl<S: Service> Flow<S> {
 
     fn reply_bytes(&self) -> usize {
         self.unsent_bytes + self.claims.held_bytes + self.order.unreleased_bytes
+    }
+
+    /// Call it when no claim is left.
+    fn take_last_word(&mut self) -> Option<Error> {
+        let hands_back = self.hands_back_by.take().is_some_and(|by| Instant::now() < by);
+        self.reason.take().or_else(|| hands_back.then(Error::stopping))
     }
 
     fn tell_account(&mut self) {
@@ -141,6 +152,8 @@ impl<S: Service> Connection<S> {
             told_bytes: [0; 2],
             phase: Phase::Open,
             reason: None,
+            is_handing_back: false,
+            hands_back_by: None,
             reader: None,
             is_watched: false,
         };
@@ -162,7 +175,7 @@ impl<S: Service> Connection<S> {
     pub fn attend(&self, resumed: &mut Vec<Task<S>>) -> Duty {
         let mut flow = self.flow.lock();
         if flow.claims.is_empty()
-            && let Some(reason) = flow.reason.take()
+            && let Some(reason) = flow.take_last_word()
         {
             let farewell = self.farewell(&reason, &flow);
             flow.unsent_bytes += farewell.len();
@@ -255,7 +268,13 @@ impl<S: Service> Connection<S> {
     }
 
     pub fn is_leaving(&self) -> bool {
-        self.flow.lock().sleepers.is_none()
+        let flow = self.flow.lock();
+        flow.sleepers.is_none() && !flow.is_handing_back
+    }
+
+    /// Whether a task that would sleep is to be dropped unanswered, for its client to send again.
+    pub fn is_handing_back(&self) -> bool {
+        self.flow.lock().is_handing_back
     }
 
     pub fn is_broken(&self) -> bool {
@@ -368,6 +387,17 @@ impl<S: Service> Connection<S> {
             flow.reason = flow.reason.take().or_else(|| reason.cloned());
             Self::notify(flow);
         }
+    }
+
+    /// The same for a server that stops, and whose workers go on until `by`.
+    pub fn stop(&self, by: Instant) {
+        let mut flow = self.flow.lock();
+        if self.wire == Wire::Frames && flow.phase == Phase::Open {
+            (flow.phase, flow.is_handing_back) = (Phase::Draining, true);
+            flow.hands_back_by = Some(by);
+        }
+        drop(flow);
+        self.drain(None);
     }
 
     /// Drops all that waits to be sent or run. The descriptor closes with the last claim.

@@ -8,6 +8,7 @@ use tenon_protocol::Error;
 
 use crate::connection::{Connection, STEP_BYTES};
 use crate::frames::Frames;
+use crate::linger::Linger;
 use crate::patience::Patience;
 use crate::socket::Socket;
 use crate::{Account, Buffer, Intake, Service, Task, Wire};
@@ -20,6 +21,7 @@ pub struct Inbound<S: Service> {
     pub account: Arc<S::Account>,
     pub peer: S::Peer,
     pub patience: Patience,
+    pub linger: Linger,
     /// Whether the socket may have bytes, or its end, to read.
     pub is_readable: bool,
     /// Whether the client has shut its side, so that a short read does not mean all is read.
@@ -43,6 +45,7 @@ impl<S: Service> Inbound<S> {
             account: account.clone(),
             peer: S::Peer::default(),
             patience: Patience::default(),
+            linger: Linger::default(),
             is_readable: true,
             is_ending: false,
             is_listed: false,

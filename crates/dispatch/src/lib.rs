@@ -24,6 +24,7 @@ mod fair_queue;
 mod frames;
 mod held;
 mod inbound;
+mod linger;
 mod lookout;
 mod order;
 mod patience;

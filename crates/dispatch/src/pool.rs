@@ -8,7 +8,7 @@ use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crossbeam_utils::CachePadded;
 use mio::unix::SourceFd;
@@ -18,6 +18,9 @@ use crate::reader::Reader;
 use crate::station::{Counters, Letter, Station};
 use crate::worker::{LISTENER, Worker};
 use crate::{Service, Wire, WorkerStats};
+
+/// How long workers that are told to stop go on answering what they have received.
+const DRAIN: Duration = Duration::from_secs(5);
 
 /// What each of a number of workers has done. Clones share it.
 #[derive(Clone)]
@@ -111,7 +114,8 @@ impl<S: Service> Pool<S> {
 
 impl<S: Service> Drop for Pool<S> {
     fn drop(&mut self) {
-        self.crew.stations.iter().for_each(|station| station.post(Letter::Stop));
+        let by = Instant::now() + DRAIN;
+        self.crew.stations.iter().for_each(|station| station.post(Letter::Stop(by)));
         self.threads.drain(..).for_each(|thread| thread.join().expect("a worker's panic aborts"));
         self.crew.stations.iter().for_each(|station| station.clear());
     }

@@ -55,7 +55,7 @@ pub struct Reader<S: Service> {
     /// The accounts that have had more than their share of the worker.
     debtors: HashSet<u32>,
     scratch: Box<[u8]>,
-    is_stopping: bool,
+    stop_by: Option<Instant>,
 }
 
 impl<S: Service> Reader<S> {
@@ -79,7 +79,7 @@ impl<S: Service> Reader<S> {
             throttled: Vec::new(),
             debtors: HashSet::new(),
             scratch: vec![0; SCRATCH_BYTES].into(),
-            is_stopping: false,
+            stop_by: None,
         }
     }
 
@@ -109,6 +109,10 @@ impl<S: Service> Reader<S> {
             self.listed.push_back(number);
         }
         Some(inbound)
+    }
+
+    pub fn list_all(&mut self) {
+        (0..self.connections.capacity()).for_each(|number| _ = self.list(number));
     }
 
     /// Gives the throttled connections another try if an account is out of debt, and says so.
@@ -159,7 +163,11 @@ impl<S: Service> Reader<S> {
     /// Returns whether it has read.
     fn attend(&mut self, number: usize, tasks: &mut Vec<Task<S>>) -> bool {
         let (inbound, _) = &mut self.connections[number];
-        let room_bytes = match inbound.connection.attend(tasks) {
+        let mut duty = inbound.connection.attend(tasks);
+        if self.stop_by.is_some() {
+            duty = inbound.linger(duty, &mut self.scratch);
+        }
+        let room_bytes = match duty {
             Duty::Close => {
                 self.release(number);
                 return false;
@@ -260,8 +268,8 @@ impl<S: Service> Reader<S> {
             return None;
         }
         inbound.connection.set_reader(&self.station, number);
-        if self.is_stopping {
-            inbound.connection.drain(None);
+        if let Some(by) = self.stop_by {
+            inbound.connection.stop(by);
         }
         inbound.is_listed = false;
         self.connections.insert((inbound, self.accepted));
@@ -304,8 +312,8 @@ impl<S: Service> Reader<S> {
     }
 
     /// Accepts and reads no more.
-    pub fn stop(&mut self) {
-        (self.is_stopping, self.listeners) = (true, Vec::new());
-        self.connections.iter().for_each(|(_, (inbound, _))| inbound.connection.drain(None));
+    pub fn stop(&mut self, by: Instant) {
+        (self.stop_by, self.listeners) = (Some(by), Vec::new());
+        self.connections.iter().for_each(|(_, (inbound, _))| inbound.connection.stop(by));
     }
 }

@@ -119,7 +119,8 @@ pub enum Next {
     /// Like `Insist`, even if its connection has closed.
     Finish,
     /// Like `Resume`, but only after the waker has been woken, after [`Slice::sleep_for`], or when its client leaves. It may
-    /// take for ever, so meanwhile it is outside its connection's bounds.
+    /// take for ever, so meanwhile it is outside its connection's bounds. When the server stops, a frame's task is
+    /// dropped instead and its client is told to send it again, so what it has not answered must have changed nothing.
     Sleep,
 }
 
@@ -218,7 +219,8 @@ impl<S: Service> Slice<'_, S> {
         }
     }
 
-    /// Whether the client has closed its side, or the server reads no more of it.
+    /// Whether the client has closed its side, or the server reads no more of it and will not hand
+    /// a [sleeping](Next::Sleep) task back.
     pub fn has_client_left(&self) -> bool {
         self.claim.connection.is_leaving()
     }

@@ -51,6 +51,11 @@ impl Socket {
         _ = self.tcp.shutdown(std::net::Shutdown::Write);
     }
 
+    /// Takes what has come off the socket, without making sense of it.
+    pub fn discard(&self, scratch: &mut [u8]) -> io::Result<usize> {
+        (&self.tcp).read(scratch)
+    }
+
     fn send_records(&self, tls: &mut ServerConnection) -> io::Result<()> {
         while tls.wants_write() {
             tls.write_tls(&mut &self.tcp)?;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::task::Wake;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crossbeam_queue::SegQueue;
 use crossbeam_utils::CachePadded;
@@ -35,7 +35,8 @@ pub enum Letter<S: Service> {
     Attend(usize),
     /// The task that waits under this number may be able to go on.
     Unpark(u64),
-    Stop,
+    /// Answer what has been received, until this time at most.
+    Stop(Instant),
 }
 
 /// What a worker has done.

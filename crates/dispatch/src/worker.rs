@@ -27,8 +27,7 @@ const SLICE: Duration = Duration::from_micros(100);
 /// How long a worker with no work goes on looking before it sleeps.
 const SPIN: Duration = Duration::from_micros(100);
 
-/// How long a worker that is told to stop goes on answering what it has received.
-const DRAIN: Duration = Duration::from_secs(5);
+/// How often a worker that is stopping looks at all its connections.
 const DRAIN_POLL: Duration = Duration::from_millis(10);
 
 /// The numbers under which held replies and reviews wait. Tasks wait under those after them.
@@ -97,7 +96,7 @@ impl<S: Service> Worker<S> {
         let (mut now, mut last_work) = (Instant::now(), Instant::now());
         // The first worker also does the housekeeping.
         let (mut second_ends, mut is_tidying) = (now + SECOND, false);
-        let mut has_worked = false;
+        let (mut has_worked, mut poll_ends) = (false, now);
         while self.stop_at.is_none_or(|at| now < at && !self.is_drained()) {
             // While the disk is awaited, the threads that serve it may need this very core. Only for a
             // lone request is it worth keeping the core awake.
@@ -140,6 +139,10 @@ impl<S: Service> Worker<S> {
             }
             self.runnable.extend(std::iter::from_fn(|| self.sleepers.next_due(now)));
             has_worked |= self.retry(now) || !self.runnable.is_empty();
+            if self.stop_at.is_some() && poll_ends <= now {
+                self.reader.list_all();
+                poll_ends = now + DRAIN_POLL;
+            }
             if second_ends <= now {
                 self.reader.pass_second();
                 for task in self.deferred.iter_mut().chain(&mut self.runnable) {
@@ -205,9 +208,9 @@ impl<S: Service> Worker<S> {
                 Letter::Unpark(number) => self
                     .runnable
                     .extend(self.waiting.remove(&number).or_else(|| self.sleepers.wake(number))),
-                Letter::Stop => {
-                    self.stop_at = Some(Instant::now() + DRAIN);
-                    self.reader.stop();
+                Letter::Stop(by) => {
+                    self.stop_at = Some(by);
+                    self.reader.stop(by);
                 }
             }
         }
@@ -281,6 +284,8 @@ impl<S: Service> Worker<S> {
             connection.drain(Some(&error));
             Next::Done
         });
+        let is_handed_back = next == Next::Sleep && connection.is_handing_back();
+        let next = if is_handed_back { Next::Done } else { next };
         if connection.wire == Wire::Frames {
             self.held.end_slice(&task.claim, buffer, start);
         } else {

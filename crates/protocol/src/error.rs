@@ -118,6 +118,12 @@ impl Error {
         self.kind() == ErrorKind::Limit && self.message().ends_with(OVER_RATE)
     }
 
+    /// The last word of a server that stops after answering all that it has run.
+    #[cold]
+    pub fn stopping() -> Self {
+        Self::new(ErrorKind::StaleView, "the server is stopping")
+    }
+
     /// What went wrong.
     pub fn kind(&self) -> ErrorKind {
         self.0.0

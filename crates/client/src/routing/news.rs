@@ -22,7 +22,8 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 /// A node that refuses for longer than a migration makes it may be cut off, so others are asked too.
 const TRUSTED_FOR: Duration = Duration::from_millis(20);
 
-/// A client that is never refused must still hear of new nodes, to have some to turn to.
+/// A client that is never refused must still hear of new nodes, to have some to turn to. Even a
+/// single server may have become the first of a cluster.
 pub(super) const RENEWAL_S: u64 = 30;
 
 /// What keeps many refusals from making many questions.
@@ -92,12 +93,10 @@ impl Router {
     /// Asks in the background if that was last done long ago.
     #[inline]
     pub(super) fn renew(self: &Arc<Self>, now: Instant) {
-        if self.nodes.is_cluster() {
-            let age_s = (now - self.made).as_secs();
-            if age_s >= self.renewal_s.load(Relaxed) {
-                self.renewal_s.store(age_s + RENEWAL_S, Relaxed);
-                self.ask(self.any_channel(None).into_owned());
-            }
+        let age_s = (now - self.made).as_secs();
+        if age_s >= self.renewal_s.load(Relaxed) {
+            self.renewal_s.store(age_s + RENEWAL_S, Relaxed);
+            self.ask(self.any_channel(None).into_owned());
         }
     }
 

@@ -4,12 +4,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use tenon_protocol::Request;
 
 use super::exchange::Attempts;
 use super::{Map, Router};
 use crate::connection::{Outcome, not_sent};
-use crate::message::{Body, Message};
+use crate::message::{Body, Message, take_request};
 use crate::{Error, ErrorKind, Result};
 
 impl Router {
@@ -142,8 +141,4 @@ fn skip<'a>(pipeline: &Message<'a>, requests: usize) -> Message<'a> {
 fn encoded<'a>(pipeline: &Message<'a>) -> &'a [u8] {
     let Body::Pipeline(encoded) = pipeline.body else { unreachable!("it is a pipeline") };
     encoded
-}
-
-fn take_request<'a>(encoded: &mut &'a [u8]) -> Request<'a> {
-    Request::decode(encoded).expect("a pipeline encoded it")
 }

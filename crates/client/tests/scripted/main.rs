@@ -10,4 +10,5 @@ mod routing;
 mod scans;
 mod sessions;
 mod timeouts;
+mod tls;
 mod wire;
