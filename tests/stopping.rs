@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use tempfile::TempDir;
 use tenon_client::{Client, Options};
-use tenon_server::{Config, Server};
+use tenon_server::{Config, Server, StartError};
 use tokio::task::{JoinSet, block_in_place, yield_now};
 
 const GATE: &str = r#"use tenon_sdk::prelude::*;
@@ -26,7 +26,13 @@ fn start(folder: &TempDir, address: std::net::SocketAddr) -> Server {
     let mut config = Config::new(folder.path().join("data"));
     (config.listen, config.resp) = (address, Some(([127, 0, 0, 1], 0).into()));
     config.workers = NonZeroUsize::new(2);
-    Server::start(config).unwrap()
+    loop {
+        match Server::start(config.clone()) {
+            // Another test's compiler shares the folder's lock between its fork and its exec.
+            Err(StartError::FolderInUse(_)) => thread::yield_now(),
+            started => return started.unwrap(),
+        }
+    }
 }
 
 fn first_start() -> (TempDir, Server) {
@@ -112,24 +118,20 @@ fn a_redis_client_that_is_still_sending_gets_a_reply_for_each_command_that_ran()
     let client = tenon_client::blocking::Client::connect(&url.to_string()).unwrap();
     client.put("large", [b'x'; 16 << 10]).unwrap();
     write!(&stream, "AUTH {} {}\r\n", url.name, url.token.0).unwrap();
-    // The replies to these fill the socket, so some are still on their way at the end.
+    // The replies to these fill the socket, so the server is still sending when it stops.
     (&stream).write_all("INCR count\r\nGET large\r\n".repeat(1000).as_bytes()).unwrap();
     while client.get("count").unwrap().is_none() {}
 
-    let (mut replies, is_done) = (String::new(), AtomicBool::new(false));
+    let mut replies = String::new();
     let _server = thread::scope(|scope| {
-        scope.spawn(|| {
-            let more = "INCR count\r\n".repeat(100);
-            while !is_done.load(SeqCst) && (&stream).write_all(more.as_bytes()).is_ok() {}
-        });
         let address = server.resp_address().unwrap();
         let restarted = scope.spawn(|| restart(&folder, server));
         while TcpStream::connect(address).is_ok() {
             thread::yield_now();
         }
-        let read = (&stream).read_to_string(&mut replies);
-        is_done.store(true, SeqCst);
-        read.unwrap();
+        // Like many clients, it reads only when it has written all, which is more than sockets hold.
+        (&stream).write_all("INCR count\r\n".repeat(2 << 20).as_bytes()).unwrap();
+        (&stream).read_to_string(&mut replies).unwrap();
         restarted.join().unwrap()
     });
     let answered = replies.lines().filter(|line| line.starts_with(':')).count();

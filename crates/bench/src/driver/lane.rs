@@ -176,7 +176,7 @@ mod tests {
 
     #[test]
     fn a_late_operation_keeps_the_time_at_which_it_was_due() {
-        let mut schedule = Schedule { next: 1, connections: 2, gap_ns: 100.0 };
+        let mut schedule = Schedule { next: 1, step: 2, gap_ns: 100.0 };
         assert_eq!(schedule.take_due(99), None);
         let due: Vec<_> = std::iter::from_fn(|| schedule.take_due(650)).collect();
         assert_eq!(due, [100, 300, 500]);

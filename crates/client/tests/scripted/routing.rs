@@ -107,7 +107,10 @@ async fn a_pipeline_keeps_its_order_across_nodes_and_a_move_in_its_middle() {
     let replies = pipeline.run().await.unwrap();
     assert_eq!(handles.map(|put| replies.get(put).unwrap()), [1, 2, 3, 4, 5, 6]);
     assert_eq!(puts(&cluster), "a0 b0 c1 d2 e1 f0");
-    assert_eq!(cluster.state().frames.len(), 5);
+    let mut runs = cluster.state().frames.clone();
+    // A refused run may be sent again before the routes have come.
+    runs.dedup();
+    assert_eq!(runs.iter().map(|(node, _)| *node).collect::<Vec<_>>(), [0, 1, 2, 1, 0]);
 }
 
 #[tokio::test]
