@@ -1,0 +1,1 @@
+../../../store/tests/simulation/disk.rs

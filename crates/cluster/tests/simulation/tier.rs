@@ -1,0 +1,34 @@
+//! The shared tier as one machine reaches it, with a watch on what that deletes.
+
+use std::io;
+use std::ops::Range;
+
+use tenon_store::Tier;
+
+use crate::executor::trace;
+use crate::machine::Machine;
+
+impl Tier for Machine {
+    fn put(&self, name: &str, bytes: Vec<u8>) -> io::Result<()> {
+        let map = self.cluster.map();
+        if !map.is_some_and(|map| map.nodes().any(|(it, _)| name.starts_with(&it.to_string()))) {
+            self.cluster.late_uploads.lock().insert(name.to_owned());
+        }
+        self.cluster.tier.put(name, bytes)
+    }
+
+    fn get(&self, name: &str, range: Option<Range<u64>>) -> io::Result<Vec<u8>> {
+        self.cluster.tier.get(name, range)
+    }
+
+    fn delete(&self, name: &str) -> io::Result<()> {
+        trace!("{self:?} deletes {name}");
+        assert!(!self.cluster.listed_objects().contains(name), "{name} is deleted, and still listed");
+        self.cluster.note("an object was deleted");
+        self.cluster.tier.delete(name)
+    }
+
+    fn describe(&self, name: &str) -> String {
+        self.cluster.tier.describe(name)
+    }
+}
