@@ -60,9 +60,12 @@ impl Heap {
         Ok(())
     }
 
-    /// Makes a cold segment of one that recovery has found. Its records count as live until discarded.
+    /// Makes a cold segment of one that is recovered or borrowed. Its records are live until discarded.
     pub fn adopt(&self, home: Arc<Home>, len: usize, listings: &[Listing]) -> Result<Segment> {
         let id = self.frames.lock().allocate_id().ok_or(Error::Full)?;
+        // The id may have been that of a segment in memory.
+        self.starts[id.index()].store(0, Release);
+        self.live_bytes[id.index()].store(0, Relaxed);
         let mut segment = Segment::new(id, len, None, Some(home));
         let ends = listings.iter().skip(1).map(|next| next.record.offset as usize).chain([len]);
         for (listing, end) in listings.iter().zip(ends) {
