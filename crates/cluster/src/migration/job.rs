@@ -150,9 +150,16 @@ impl Job {
         self.progress.lock().phase = Phase::Saving;
         // Nothing has been replayed since it was closed.
         if self.save().await.is_ok() && !self.arrival.is_closed() {
-            let Progress { records, bytes, .. } = *self.progress.lock();
+            let Progress { records, borrowed_records, bytes, .. } = *self.progress.lock();
             let (tenants, took) = (self.order.parts.len(), node.world.now() - began);
-            tracing::info!(tenants, records, bytes, ?took, "has all that was moved here");
+            tracing::info!(
+                tenants,
+                records,
+                borrowed_records,
+                bytes,
+                ?took,
+                "has all that was moved here"
+            );
             node.insist(|map| map.complete(&self.order)).await;
         }
     }

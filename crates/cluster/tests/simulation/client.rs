@@ -43,7 +43,9 @@ impl Client {
         let group = pick(Group::all()).unwrap();
         let command = match below(60) {
             0 => Command::Clear,
-            1 if self.cluster.loaded.lock().contains(&tenant) => return drop(self.scan(tenant).await),
+            1 if self.cluster.loaded.lock().contains(&tenant) => {
+                return drop(self.scan(tenant).await);
+            }
             2..20 => {
                 let steps = (0..GROUP_KEYS).flat_map(|at| {
                     let step = self.step(tenant, group, at);
@@ -64,7 +66,11 @@ impl Client {
         let is_brief = one_in(6);
         let value = Value {
             number: self.cluster.history.lock().tick() * 1000,
-            expires_at_ms: if is_brief { now().as_millis() as u64 + random(0..1500) } else { NEVER },
+            expires_at_ms: if is_brief {
+                now().as_millis() as u64 + random(0..1500)
+            } else {
+                NEVER
+            },
         };
         let version = self.cluster.versions.lock().get(&(tenant, group, at)).copied();
         match below(20) {
@@ -99,7 +105,8 @@ impl Client {
                 Found::Absent => (at, 0),
                 Found::Version(version) | Found::Record(version, _) => (at, *version),
             });
-            let written = effect.writes.iter().map(|(at, it)| (at, it.and(effect.version).unwrap_or(0)));
+            let written =
+                effect.writes.iter().map(|(at, it)| (at, it.and(effect.version).unwrap_or(0)));
             let versions = read.chain(written).map(|(at, it)| ((tenant, *group, *at), Version(it)));
             self.cluster.versions.lock().extend(versions);
         }

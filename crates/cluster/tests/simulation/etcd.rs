@@ -107,7 +107,9 @@ impl Registry for Machine {
     }
 
     fn renew(&self, lease: LeaseId) -> Soon<'_, io::Result<bool>> {
-        self.ask_etcd(move |etcd| etcd.leases.get_mut(&lease).map(|it| *it = now() + LEASE).is_some())
+        self.ask_etcd(move |etcd| {
+            etcd.leases.get_mut(&lease).map(|it| *it = now() + LEASE).is_some()
+        })
     }
 }
 
@@ -117,14 +119,18 @@ pub fn describe(map: &Map) -> String {
     for (store, it) in &map.members {
         let flags = [(it.is_lapsed, " lapsed"), (it.is_draining, " draining")];
         let flags: String = flags.into_iter().filter(|it| it.0).map(|it| it.1).collect();
-        let (store, node, backup, next) = (name(*store), &it.card.name, &it.backup, &it.next_backup);
-        text += &format!("\n\t{store} {node}{flags}, {backup:?}, next {next:?}, host {:?}", it.host);
+        let (store, node, backup, next) =
+            (name(*store), &it.card.name, &it.backup, &it.next_backup);
+        text +=
+            &format!("\n\t{store} {node}{flags}, {backup:?}, next {next:?}, host {:?}", it.host);
     }
     for (tenant, it) in map.holdings() {
         let sources = Vec::from_iter(it.sources.iter().copied().map(name));
         let leftovers = Vec::from_iter(it.leftovers.keys().copied().map(name));
         let (slots, owner, since) = (&it.slots, name(it.owner), it.since);
-        text += &format!("\n\t{tenant:?} {slots}: {owner} from {sources:?} since {since}, left in {leftovers:?}");
+        text += &format!(
+            "\n\t{tenant:?} {slots}: {owner} from {sources:?} since {since}, left in {leftovers:?}"
+        );
     }
     text
 }

@@ -34,8 +34,21 @@ impl Fault {
     pub const ALL: [Self; 15] = {
         use Fault::*;
         [
-            Lost, Late, Repeated, OneWayPartition, Partition, Isolation, Pause, PauseAfterView,
-            EtcdOutage, Crash, CrashInDisk, CrashOfBoth, FailingDisk, LostDisk, TierOutage,
+            Lost,
+            Late,
+            Repeated,
+            OneWayPartition,
+            Partition,
+            Isolation,
+            Pause,
+            PauseAfterView,
+            EtcdOutage,
+            Crash,
+            CrashInDisk,
+            CrashOfBoth,
+            FailingDisk,
+            LostDisk,
+            TierOutage,
         ]
     };
 
@@ -68,7 +81,9 @@ impl Cluster {
             let trap = (pick(Part::ALL).unwrap(), Fault::ALL[below(kinds)]);
             self.faults.lock().trap = Some(trap);
             // Nothing else brings these about.
-            if self.plan.is_durable && matches!(trap.0, Part::TakingOver | Part::Seeding | Part::BeingSeeded) {
+            if self.plan.is_durable
+                && matches!(trap.0, Part::TakingOver | Part::Seeding | Part::BeingSeeded)
+            {
                 pick(self.machines()).unwrap().crash(millis(1200..2000));
                 sleep(millis(1100..1300)).await;
             }
@@ -124,7 +139,14 @@ impl Cluster {
         let cut_both = |other: Place| [cut(Some(at), other), cut(other, Some(at))];
         let other = Some(partner).filter(|_| !one_in(3));
         // The rest are counted when they take effect.
-        if !matches!(fault, Fault::Lost | Fault::Late | Fault::Repeated | Fault::PauseAfterView | Fault::CrashInDisk) {
+        if !matches!(
+            fault,
+            Fault::Lost
+                | Fault::Late
+                | Fault::Repeated
+                | Fault::PauseAfterView
+                | Fault::CrashInDisk
+        ) {
             self.count(fault, at);
         }
         match fault {

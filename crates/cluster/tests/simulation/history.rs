@@ -54,9 +54,10 @@ impl Event {
             is_right.then_some(())?;
         }
         for &(key, value) in &self.effect.writes {
-            let version = self.effect.version.map_or(Some(keys[key].0), |new| {
-                Some(new).filter(|new| *new > keys[key].0)
-            });
+            let version = self
+                .effect
+                .version
+                .map_or(Some(keys[key].0), |new| Some(new).filter(|new| *new > keys[key].0));
             keys[key] = (version?, value);
         }
         Some(keys)
@@ -99,7 +100,13 @@ impl History {
         let latest_ms = now().as_millis() as u64 + SKEW_MS;
         let op = Event { effect, latest_ms, is_acknowledged: false };
         let all = self.groups.entry(group).or_default();
-        all.push(Operation { client_id: None, call_time, return_time: UNKNOWN, op, metadata: None });
+        all.push(Operation {
+            client_id: None,
+            call_time,
+            return_time: UNKNOWN,
+            op,
+            metadata: None,
+        });
         Entry(group, all.len() - 1)
     }
 
@@ -115,7 +122,8 @@ impl History {
         for (group, all) in &mut self.groups {
             all.retain(|it| it.op.is_acknowledged || !it.op.effect.writes.is_empty());
             if !porcupine_rs::check_operations(all) {
-                all.iter().for_each(|it| trace!("{}..{} {:?}", it.call_time, it.return_time, it.op));
+                all.iter()
+                    .for_each(|it| trace!("{}..{} {:?}", it.call_time, it.return_time, it.op));
                 panic!("the history of {group:?} is not linearizable");
             }
             known += all.iter().filter(|it| it.op.is_acknowledged).count() as u64;

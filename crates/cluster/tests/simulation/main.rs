@@ -67,7 +67,8 @@ fn a_hundred_nodes_do_the_same() {
 }
 
 fn is_caught(sabotage: Sabotage) -> bool {
-    let mut failures = (0..300).filter_map(|seed| run(seed, |it| it.sabotage = Some(sabotage)).err());
+    let mut failures =
+        (0..300).filter_map(|seed| run(seed, |it| it.sabotage = Some(sabotage)).err());
     failures.any(|failure| failure.contains("is not linearizable"))
 }
 

@@ -68,7 +68,9 @@ impl Machine {
         let (from, own) = (Some(from), Some(self.at));
         self.cluster.travel(from, own).await?;
         let answer = match self.node() {
-            Some(node) => run_at(own, self.ringing(async move { node.answer(message).await })).await,
+            Some(node) => {
+                run_at(own, self.ringing(async move { node.answer(message).await })).await
+            }
             None => None,
         };
         // A machine that has lost its power does not even refuse.

@@ -37,7 +37,9 @@ impl Order {
 
     fn apply(&self, map: &mut Map) -> Result<(), Error> {
         match self {
-            Self::Migrate(tenant, slots, target) => map.migrate(*tenant, slots.as_ref(), *target)?,
+            Self::Migrate(tenant, slots, target) => {
+                map.migrate(*tenant, slots.as_ref(), *target)?
+            }
             Self::Cancel(tenant) => _ = map.cancel(*tenant),
             Self::Drain(store) => map.drain(*store)?,
             Self::Undrain(store) => map.set_draining(*store, false),
@@ -81,7 +83,11 @@ impl Cluster {
             order = match below(8) {
                 0 | 1 => Some(Order::Cancel(Some(tenant).filter(|_| one_in(2)))),
                 2 => pick(self.map().unwrap().nodes().map(|it| it.0)).map(|store| {
-                    Order::Migrate(tenant, slots.map(|it| if one_in(2) { it } else { range() }), store)
+                    Order::Migrate(
+                        tenant,
+                        slots.map(|it| if one_in(2) { it } else { range() }),
+                        store,
+                    )
                 }),
                 _ => None,
             };

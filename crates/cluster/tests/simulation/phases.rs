@@ -47,7 +47,11 @@ impl Machine {
     /// The roles in what this machine drives.
     pub fn roles(&self, map: &Map) -> Vec<Role> {
         let (mut roles, own) = (Vec::new(), self.at);
-        let Some((node, member)) = self.node().and_then(|it| Some((map.members.get(&it.id())?, it))).map(|it| (it.1, it.0)) else {
+        let Some((node, member)) = self
+            .node()
+            .and_then(|it| Some((map.members.get(&it.id())?, it)))
+            .map(|it| (it.1, it.0))
+        else {
             return roles;
         };
         let keeper = |store: &StoreId| Some(Cluster::number_of(&map.keeper_of(*store)?.card.name));

@@ -140,7 +140,9 @@ impl Request {
         let zeros = if one_in(30) { 5000 } else { below(2 * zeros) };
         let mut effect = Effect::default();
         let alone = match steps {
-            [step] => self.in_turn(|it, turn| run_alone(it, group, *step, zeros, &mut effect, turn)),
+            [step] => {
+                self.in_turn(|it, turn| run_alone(it, group, *step, zeros, &mut effect, turn))
+            }
             _ => Err(Abort::Retry),
         };
         let (mut effect, outcome) = match alone {
@@ -171,11 +173,15 @@ impl Request {
         for number in (0..plan.ballast).filter(|it| slots.contains(Slot::of(&ballast_key(*it)))) {
             let (key, value) = (ballast_key(number), padded(number.into(), plan.value_bytes));
             let put = |tenant: &Tenant, txn: Option<&mut Txn>, turn: &Turn| {
-                let change = Change::put(tenant.key(BALLAST, &key).unwrap(), &value, NEVER).unwrap();
-                txn.map_or_else(|| tenant.write(&change, None, turn).is_ok(), |txn| {
-                    txn.write(&change);
-                    true
-                })
+                let change =
+                    Change::put(tenant.key(BALLAST, &key).unwrap(), &value, NEVER).unwrap();
+                txn.map_or_else(
+                    || tenant.write(&change, None, turn).is_ok(),
+                    |txn| {
+                        txn.write(&change);
+                        true
+                    },
+                )
             };
             if !self.in_turn(|tenant, turn| put(tenant, None, turn)) {
                 let work = |_, done: &mut bool, txn: &mut Txn, tenant: &Tenant, turn: &Turn| {
@@ -227,7 +233,9 @@ impl Request {
                 let placement = self.node.map().tenants[&self.tenant.id()].clone();
                 let slots = placement.slots_where(|it| it.is_served_by(self.node.id()));
                 let writes = Vec::from_iter((0..GROUP_KEYS).map(|at| (at, None)));
-                for group in Group::all().filter(|it| it.table() == SCRATCH && slots.contains(it.slot())) {
+                for group in
+                    Group::all().filter(|it| it.table() == SCRATCH && slots.contains(it.slot()))
+                {
                     self.record(group, Effect { writes: writes.clone(), ..Effect::default() });
                 }
             }
@@ -282,7 +290,9 @@ fn run_alone(
             Ok(Version::ABSENT)
         }
         Step::Write(value, if_version) => {
-            write(key, (at, value, if_version), zeros, effect, |it| tenant.write(it, if_version, turn))
+            write(key, (at, value, if_version), zeros, effect, |it| {
+                tenant.write(it, if_version, turn)
+            })
         }
         Step::Increment => Err(Abort::Retry),
     }

@@ -23,7 +23,10 @@ impl Tier for Machine {
 
     fn delete(&self, name: &str) -> io::Result<()> {
         trace!("{self:?} deletes {name}");
-        assert!(!self.cluster.listed_objects().contains(name), "{name} is deleted, and still listed");
+        assert!(
+            !self.cluster.listed_objects().contains(name),
+            "{name} is deleted, and still listed"
+        );
         self.cluster.note("an object was deleted");
         self.cluster.tier.delete(name)
     }

@@ -40,7 +40,8 @@ impl Cluster {
         let deadline = now() + LEASES * LEASE;
         while let Err(unrest) = self.check_is_at_rest() {
             if now() > deadline {
-                let progress = Vec::from_iter(self.machines().map(|it| Some(it.node()?.progress())));
+                let progress =
+                    Vec::from_iter(self.machines().map(|it| Some(it.node()?.progress())));
                 panic!("no progress: {unrest}\n{}\n{progress:?}", describe(&self.map().unwrap()));
             }
             sleep(millis(100..200)).await;
@@ -96,7 +97,8 @@ impl Cluster {
 
         let placement = self.map().unwrap().tenants[&tenant].clone();
         for node in self.machines().map(|it| it.node().unwrap()) {
-            let (slots, own) = (placement.slots_of(node.id()), node.store().tenant(tenant).unwrap());
+            let (slots, own) =
+                (placement.slots_of(node.id()), node.store().tenant(tenant).unwrap());
             let ballast = (0..self.plan.ballast).map(|it| (BALLAST, Slot::of(&ballast_key(it))));
             let all = present.iter().map(|((it, _), _)| (it.table(), it.slot())).chain(ballast);
             let tables = Vec::from_iter(all.filter(|it| slots.contains(it.1)).map(|it| it.0));
@@ -106,7 +108,10 @@ impl Cluster {
                 assert_eq!(count, expected, "{} miscounts {table:?} of {tenant:?}", node.id());
             }
             let usage = own.usage();
-            assert_eq!((usage.records, usage.stored_bytes > 0), (tables.len() as u64, !tables.is_empty()));
+            assert_eq!(
+                (usage.records, usage.stored_bytes > 0),
+                (tables.len() as u64, !tables.is_empty())
+            );
         }
     }
 }
@@ -121,15 +126,23 @@ impl Machine {
         require!(node.store().tenant_ids().iter().all(is_known), "{self:?} has a deleted tenant");
 
         let has_room = map.nodes().any(|(store, it)| store != node.id() && !it.is_draining);
-        require!(!(member.is_draining && has_room && map.needs(node.id())), "{self:?} is not drained");
+        require!(
+            !(member.is_draining && has_room && map.needs(node.id())),
+            "{self:?} is not drained"
+        );
         if map.is_durable {
             let backup = member.backup.as_ref().filter(|it| it.is_whole);
-            let (_, backup) = backup.and_then(|it| map.node(&it.node)).ok_or(format!("{self:?} has no whole backup"))?;
+            let (_, backup) = backup
+                .and_then(|it| map.node(&it.node))
+                .ok_or(format!("{self:?} has no whole backup"))?;
             require!(!(backup.is_draining && has_room), "{self:?} has a drained backup");
         }
         for store in self.state().shelf.keys() {
             let backup = map.members.get(store).and_then(|it| it.backup.as_ref());
-            require!(backup.is_some_and(|it| it.node == member.card.name), "{self:?} keeps a copy of {store}");
+            require!(
+                backup.is_some_and(|it| it.node == member.card.name),
+                "{self:?} keeps a copy of {store}"
+            );
         }
         Ok(())
     }
