@@ -23,9 +23,14 @@ impl S3 {
     pub const SECRET: &str = "tenon-test-secret";
 
     pub fn new() -> Self {
+        Self::on(Ipv4Addr::LOCALHOST)
+    }
+
+    /// On another address of the test's own.
+    pub fn on(ip: Ipv4Addr) -> Self {
         // Below the ports that the system hands out, so that it stays free during a stop.
         let ports = iter::repeat_with(|| fastrand::u16(20_000..30_000));
-        let mut free = ports.filter_map(|port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).ok());
+        let mut free = ports.filter_map(|port| TcpListener::bind((ip, port)).ok());
         let address = free.next().unwrap().local_addr().unwrap();
         let s3 = Self { server: None, address, home: tempfile::tempdir().unwrap() };
         fs::create_dir_all(s3.folder("")).unwrap();
