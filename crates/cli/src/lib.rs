@@ -16,6 +16,7 @@ mod bulk;
 mod call;
 mod calls;
 mod check;
+mod cluster;
 mod completions;
 mod decode;
 mod demo;
@@ -92,6 +93,9 @@ enum Command {
     /// List and kill the calls under way, and see the slow ones
     #[command(subcommand)]
     Calls(calls::Command),
+    /// See a cluster's nodes, and move tenants between them, as the operator
+    #[command(subcommand)]
+    Cluster(cluster::Command),
     /// Watch throughput, latency, workers, memory and the busiest tenants, as the operator
     Top(top::Top),
     /// Have the server read its TLS certificate and key again, as the operator
@@ -130,6 +134,7 @@ pub fn main() -> ExitCode {
         Command::Export => transfer::export(&target),
         Command::Import(import) => import.run(&target),
         Command::Calls(command) => command.run(&target),
+        Command::Cluster(command) => command.run(&target),
         Command::Top(top) => top.run(&target),
         Command::Reload => target.operator().and_then(|it| Ok(it.reload_certificates()?)),
         Command::Operator(command) => command.run(&target),

@@ -12,7 +12,7 @@ use crate::output;
 use crate::target::Target;
 
 /// How long a server has to notice the wish for a token, and how often its answer is looked for.
-const PATIENCE: Duration = Duration::from_secs(5);
+const PATIENCE: Duration = Duration::from_secs(15);
 const LOOK_AGAIN: Duration = Duration::from_millis(20);
 
 const REMEDY: &str = "name the folder given to `serve --data`, as the server's user";
@@ -68,6 +68,7 @@ fn check_served(data: &Path) -> Result<()> {
     let is_data = [STORE_FOLDER, "default.url"].iter().any(|name| data.join(name).exists());
     ensure!(is_data, "{shown} is no data folder; {REMEDY}");
     bail!(
-        "no server is running on {shown}; delete admin.url there, and the next start issues a new token"
+        "no server is running on {shown}; delete admin.url there, and the next start issues a new token; \
+         in a cluster, name the folder of a running node"
     )
 }

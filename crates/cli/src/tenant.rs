@@ -11,12 +11,18 @@ use crate::quotas::{self, QuotaFlags};
 use crate::target::Target;
 use crate::{escape, times};
 
+const PARTIAL: &str = "may be too low: records are moving, or a node has not answered.";
+
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Make a tenant and print its URL, which cannot be looked up later
     Create {
         /// 1 to 64 letters, digits, `_` and `-`
         name: String,
+        /// Let it lie on several nodes of a cluster; each request may then touch one slot only.
+        /// This cannot be changed later
+        #[arg(long)]
+        spread: bool,
         #[command(flatten)]
         quotas: QuotaFlags,
     },
@@ -71,9 +77,12 @@ pub enum Command {
 impl Command {
     pub fn run(self, target: &Target) -> Result<()> {
         match self {
-            Self::Create { name, quotas: QuotaFlags(given) } => {
+            Self::Create { name, spread, quotas: QuotaFlags(given) } => {
                 let quotas = given.into_iter().filter_map(|(quota, value)| Some((quota, value?)));
-                output::print(target.operator()?.create_tenant_with(&name, quotas.collect())?)
+                output::print(match spread {
+                    true => target.operator()?.create_spread_tenant(&name, quotas.collect())?,
+                    false => target.operator()?.create_tenant_with(&name, quotas.collect())?,
+                })
             }
             Self::Update { name, format, quotas: QuotaFlags(changes) } => {
                 show(&target.operator()?.update_tenant(&name, changes)?, &format)
@@ -120,10 +129,19 @@ fn list(tenants: &[TenantInfo], format: &Format) -> Result<()> {
             count(tenant.connections),
             count(tenant.requests),
             cpu_time(tenant),
-            if tenant.standing.is_suspended { "suspended" } else { "active" }.into(),
+            state(tenant),
         ]
     });
-    format.table(&tenants, titles, rows)
+    format.table(&tenants, titles, rows)?;
+    if tenants.iter().any(|tenant| tenant.is_partial) {
+        output::note(format_args!("Some counts {PARTIAL}"));
+    }
+    Ok(())
+}
+
+fn state(tenant: &TenantInfo) -> String {
+    let state = if tenant.standing.is_suspended { "suspended" } else { "active" };
+    format!("{state}{}", if tenant.is_spread { ", spread" } else { "" })
 }
 
 fn show(tenant: &TenantInfo, format: &Format) -> Result<()> {
@@ -144,6 +162,8 @@ fn notes(tenant: &TenantInfo) -> impl Iterator<Item = String> {
     let suspended = "It is suspended; `tenon tenant resume` ends that.";
     let penalized = "A call was killed lately, so the CPU weight counts for a tenth for now.";
     let notes = [
+        tenant.is_spread.then(|| "It is spread, so a request may touch one slot only.".into()),
+        tenant.is_partial.then(|| format!("The counts {PARTIAL}")),
         tenant.standing.is_suspended.then(|| suspended.into()),
         tenant.is_penalized.then(|| penalized.into()),
         tenant

@@ -1,14 +1,15 @@
-//! Extensions, tenants and backups. Each command is written once, here, and becomes a method of
+//! Extensions, tenants, backups and the cluster. Each command is written once, here, and becomes a method of
 //! the async client and of the blocking client.
 
 use std::time::Duration;
 
 use tenon_protocol::control::{BackupBytes, Command};
 
+use crate::cluster::{NodeLoad, Status};
 use crate::monitor::{CallInfo, CallList, Sample, SlowCall};
 use crate::{
     Backup, BackupId, Client, ExtensionInfo, LogLine, OPERATOR, Pushed, QuotaChanges, Quotas,
-    Result, ServerInfo, Source, SourceInfo, Standing, TenantInfo, Token, Url, blocking,
+    Result, ServerInfo, Slots, Source, SourceInfo, Standing, TenantInfo, Token, Url, blocking,
 };
 
 macro_rules! commands {
@@ -16,7 +17,7 @@ macro_rules! commands {
         $(#[$doc:meta])*
         fn $name:ident($($arg:ident: $kind:ty),*) -> $result:ty = |$client:ident| $body:expr;
     )*) => {
-        /// Extensions, tenants and backups.
+        /// Extensions, tenants, backups and the cluster.
         impl Client {$(
             $(#[$doc])*
             pub async fn $name(&self, $($arg: $kind),*) -> Result<$result> {
@@ -25,7 +26,7 @@ macro_rules! commands {
             }
         )*}
 
-        /// Extensions, tenants and backups.
+        /// Extensions, tenants, backups and the cluster.
         impl blocking::Client {$(
             $(#[$doc])*
             pub fn $name(&self, $($arg: $kind),*) -> Result<$result> {
@@ -72,10 +73,13 @@ commands! {
         = |client| client.create_tenant_with(name, Quotas::new()).await;
 
     /// The same for a tenant that starts with some quotas.
-    fn create_tenant_with(name: &str, quotas: Quotas) -> Url = |client| {
-        let token = client.command(Command::CreateTenant { name: name.into(), quotas }).await?;
-        Ok(client.url_of(name, token))
-    };
+    fn create_tenant_with(name: &str, quotas: Quotas) -> Url
+        = |client| client.add_tenant(name, quotas, false).await;
+
+    /// The same for a tenant that may lie on several nodes. Each of its requests may touch one slot
+    /// only, on a single server too. That cannot be changed later.
+    fn create_spread_tenant(name: &str, quotas: Quotas) -> Url
+        = |client| client.add_tenant(name, quotas, true).await;
 
     /// Changes a tenant's quotas, with effect at once. For the operator.
     fn update_tenant(name: &str, changes: QuotaChanges) -> TenantInfo
@@ -197,9 +201,45 @@ commands! {
     /// stops working at once. For the operator.
     fn set_token_hash(name: &str, hash: [u8; 32]) -> ()
         = |client| client.command(Command::SetTokenHash { name: name.into(), hash }).await;
+
+    /// Describes the cluster's nodes and moves, and where some tenants are. For the operator.
+    fn cluster_status(holdings_of: &[String]) -> Status
+        = |client| client.command(Command::ShowCluster { holdings_of: holdings_of.into() }).await;
+
+    /// Makes the node `to` the owner of a tenant, or of some slots of a spread one. The records
+    /// follow, as a [status](Self::cluster_status) of the returned revision or a later one shows.
+    /// For the operator.
+    fn migrate(tenant: &str, slots: Option<Slots>, to: &str) -> u64 = |client| {
+        client.command(Command::Migrate { tenant: tenant.into(), slots, to: to.into() }).await
+    };
+
+    /// Gives the moving slots of one tenant, or of all, back, and returns them. For the operator.
+    fn cancel_moves(tenant: Option<&str>) -> Vec<(String, Slots)>
+        = |client| client.command(Command::CancelMoves { tenant: tenant.map(Into::into) }).await;
+
+    /// Begins to move all that a node owns to the others, and keeps it from being given more; or
+    /// ends that. Returns the map's revision. For the operator.
+    fn set_draining(node: &str, is_draining: bool) -> u64
+        = |client| client.command(Command::SetDraining { node: node.into(), is_draining }).await;
+
+    /// Takes a node that no longer runs out of the cluster. Unless `may_lose_data`, that is refused
+    /// if it has anything that no other node has. For the operator.
+    fn forget_node(node: &str, may_lose_data: bool) -> ()
+        = |client| client.command(Command::ForgetNode { node: node.into(), may_lose_data }).await;
+
+    /// Watches what each running node does for each tenant, for up to 5 s. For the operator.
+    fn measure_load(time: Duration) -> Vec<NodeLoad> = |client| {
+        let time_ms = time.as_millis().try_into().unwrap_or(u64::MAX);
+        client.command(Command::MeasureLoad { time_ms }).await
+    };
 }
 
 impl Client {
+    async fn add_tenant(&self, name: &str, quotas: Quotas, is_spread: bool) -> Result<Url> {
+        let create = Command::CreateTenant { name: name.into(), quotas, is_spread };
+        Ok(self.url_of(name, self.command(create).await?))
+    }
+
     fn url_of(&self, name: &str, token: Token) -> Url {
         let endpoint = self.router.endpoint();
         let (address, is_tls) = (endpoint.address.clone(), endpoint.is_tls());

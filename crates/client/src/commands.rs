@@ -6,6 +6,9 @@ use tenon_protocol::limits::ANONYMOUS_REQUEST_BYTES;
 use crate::Result;
 use crate::message::{Body, FIXED_BYTES, Message, request_bytes, within};
 
+/// The most that a range of slots takes.
+const RANGE_BYTES: usize = 4;
+
 impl<'a> Message<'a> {
     pub fn control(command: &'a Command) -> Result<Self> {
         let (bytes, repeatable) = match command {
@@ -27,6 +30,16 @@ impl<'a> Message<'a> {
             | Command::ListCalls { tenant }
             | Command::SlowCalls { tenant } => (names_bytes(tenant), true),
             Command::TakeSample { functions_of } => (names_bytes(functions_of), true),
+            Command::ShowCluster { holdings_of } => (names_bytes(holdings_of), true),
+            Command::MeasureLoad { .. } => (0, true),
+            Command::Migrate { tenant, slots, to } => {
+                let ranges = slots.as_ref().map_or(0, |slots| slots.ranges().count());
+                (tenant.len() + to.len() + ranges * RANGE_BYTES, false)
+            }
+            Command::CancelMoves { tenant } => (names_bytes(tenant), false),
+            Command::SetDraining { node, .. } | Command::ForgetNode { node, .. } => {
+                (node.len(), false)
+            }
             Command::ListSources { after } => (after.len(), true),
             Command::ReadSource { tenant, digest } => (tenant.len() + digest.len(), true),
             Command::SetSuspended { name, .. } => (name.len(), false),

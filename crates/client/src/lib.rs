@@ -44,7 +44,7 @@ pub use tenon_protocol::control::{
 };
 pub use tenon_protocol::{
     Arg, Error, ErrorKind, Expiry, FromValue, IntoArgs, Quota, QuotaChanges, Quotas, Route, Routes,
-    Slot, Slots, Table, Typed, Url, Value, ValueReader, limits, monitor,
+    Slot, Slots, Table, Typed, Url, Value, ValueReader, cluster, limits, monitor,
 };
 #[doc(hidden)]
 pub use tls::Tls;

@@ -16,7 +16,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::frame::{self, Kind, View};
 use crate::reader::Reader;
-use crate::{Error, ErrorKind, QuotaChanges, Quotas, RequestId, Session, Sink, ValueReader, reply};
+use crate::{
+    Error, ErrorKind, QuotaChanges, Quotas, RequestId, Session, Sink, Slots, ValueReader, reply,
+};
 
 /// The name under which the operator signs in. No tenant can have it.
 pub const OPERATOR: &str = "admin";
@@ -38,8 +40,9 @@ pub enum Command {
     /// Binds the request's session to a tenant, or to the [`OPERATOR`], before any later frame
     /// runs. A failure leaves the session unbound and the connection open. Answers `()`.
     SignIn { name: String, token: Token },
-    /// For the operator. Answers the new tenant's [`Token`].
-    CreateTenant { name: String, quotas: Quotas },
+    /// For the operator. A tenant that `is_spread` may lie on several nodes, so each of its requests
+    /// may touch one slot only. Answers the new tenant's [`Token`].
+    CreateTenant { name: String, quotas: Quotas, is_spread: bool },
     /// For the operator. Answers `Vec<TenantInfo>`, by name.
     ListTenants,
     /// For the operator, or the tenant itself. Answers [`TenantInfo`].
@@ -108,6 +111,23 @@ pub enum Command {
     ReadSource { tenant: String, digest: [u8; 32] },
     /// Answers the [`Routes`](crate::Routes) of the tenant that asks. The operator gets the nodes, with no slots.
     ShowRoutes,
+    /// For the operator. Answers the cluster's [`Status`](crate::cluster::Status), with where the
+    /// tenants in `holdings_of` are.
+    ShowCluster { holdings_of: Vec<String> },
+    /// For the operator. Makes the node `to` the owner of a tenant, or of some slots of a spread one.
+    /// The records follow. Answers the map's revision, as `u64`.
+    Migrate { tenant: String, slots: Option<Slots>, to: String },
+    /// For the operator. Gives the moving slots of one tenant, or of all, back. Answers each tenant
+    /// and its slots, as `Vec<(String, Slots)>`.
+    CancelMoves { tenant: Option<String> },
+    /// For the operator. Gives all that a node owns to the others and nothing more to it, or lets it
+    /// be given slots again. Answers the map's revision, as `u64`.
+    SetDraining { node: String, is_draining: bool },
+    /// For the operator. Takes a node that no longer runs out of the cluster. Answers `()`.
+    ForgetNode { node: String, may_lose_data: bool },
+    /// For the operator. Watches every running node for up to 5 s. Answers a `Vec` of
+    /// [`NodeLoad`](crate::cluster::NodeLoad)s.
+    MeasureLoad { time_ms: u64 },
 }
 
 /// Who has done something to a tenant.
@@ -196,7 +216,8 @@ pub struct Stillness {
 /// The contents of one object of a [`Backup`].
 pub type BackupBytes = Bytes;
 
-/// A tenant, what it uses and what it may use. Counts are since the server started.
+/// A tenant, what it uses and what it may use. Counts are since the server started. In a
+/// cluster they are sums over the nodes.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TenantInfo {
     /// Its name.
@@ -231,6 +252,11 @@ pub struct TenantInfo {
     pub standing: Standing,
     /// When the token before its present one stops working, in milliseconds since the Unix epoch.
     pub old_token_until_ms: Option<u64>,
+    /// Whether it may lie on several nodes, so that each request may touch one slot only.
+    pub is_spread: bool,
+    /// Whether the counts may be too low, since its records are moving or a node that has some has
+    /// not answered.
+    pub is_partial: bool,
 }
 
 /// An extension that can be called.

@@ -17,6 +17,7 @@
 #![forbid(unsafe_code)]
 
 mod args;
+pub mod cluster;
 pub mod control;
 mod error;
 pub mod frame;

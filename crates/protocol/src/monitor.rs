@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::cluster::ClusterUse;
 use crate::control::WorkerInfo;
 
 /// The upper bounds of the latency histogram's buckets, in microseconds. One more has no bound.
@@ -95,6 +96,8 @@ pub struct Sample {
     pub tenants: Vec<TenantUse>,
     /// The functions that have been called, of the tenants that were asked about.
     pub functions: Vec<FunctionUse>,
+    /// Its part in a cluster, if it is in one.
+    pub cluster: Option<ClusterUse>,
 }
 
 /// A server's memory.

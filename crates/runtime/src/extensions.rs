@@ -14,6 +14,7 @@ use tenon_store::{Store, Tenant};
 use crate::function::{Function, Functions, Unloaded, no_extension};
 use crate::library::{Code, Described, Library};
 use crate::log::{Log, Paper};
+use crate::outside::Outside;
 use crate::runtime::digest;
 use crate::saved::{Entry, History, Shelf};
 use crate::stats::Stats;
@@ -31,6 +32,7 @@ pub(crate) struct Inner {
     pub runtime: Runtime,
     pub shelf: Shelf,
     tenant: Tenant,
+    pub outside: Outside,
     paper: Arc<Paper>,
     kills: Arc<Kills>,
     /// Locked while a change is being saved, so a worker must not take it.
@@ -100,13 +102,14 @@ impl Extensions {
             limits: runtime.limits,
             disabled: BTreeMap::new(),
         };
-        tenant.set_outside_bytes(installed.stored_bytes());
+        let outside = Outside::new(tenant, installed.stored_bytes());
         let kills = Arc::default();
         let inner = Arc::new_cyclic(|this| Inner {
             this: this.clone(),
             runtime: runtime.clone(),
             shelf,
             tenant: tenant.clone(),
+            outside,
             paper,
             functions: Published::new(installed.functions(this, &kills)),
             kills,
@@ -134,7 +137,7 @@ impl Extensions {
         source: &str,
         check: impl FnOnce() -> Result<(), Error>,
     ) -> Result<Pushed, Error> {
-        let Inner { runtime, shelf, tenant, .. } = &*self.0;
+        let Inner { runtime, shelf, outside, .. } = &*self.0;
         check_name("an extension", name)?;
         self.0.installed.lock().check_room_for(name)?;
         let digest = digest(file_name, source);
@@ -156,7 +159,7 @@ impl Extensions {
             installed.stored_bytes() - old.map_or(0, |old| old.history.stored_bytes());
         // Those that were present longest ago make way, for the quota too.
         history.others.drain(..history.others.len().saturating_sub(OTHER_VERSIONS));
-        while let Err(error) = tenant.try_set_outside_bytes(other_bytes + history.stored_bytes()) {
+        while let Err(error) = outside.try_set_extensions(other_bytes + history.stored_bytes()) {
             if history.others.is_empty() {
                 return Err(store_error(error));
             }
@@ -164,7 +167,7 @@ impl Extensions {
         }
         shelf
             .put(name, &history, Some(&code))
-            .inspect_err(|_| tenant.set_outside_bytes(installed.stored_bytes()))?;
+            .inspect_err(|_| outside.set_extensions(installed.stored_bytes()))?;
         let (extension, warnings) =
             (Extension::new(history, Some(library), log), code.warnings.clone());
         let info = extension.info(name, code, installed.disabled_by(name));
@@ -217,6 +220,31 @@ impl Extensions {
         let mut installed = self.0.installed.lock();
         self.0.shelf.clear()?;
         installed.extensions.clear();
+        self.0.publish(&installed);
+        Ok(())
+    }
+
+    /// Puts in force what the store holds now, after another node's listing has been saved there.
+    /// An extension whose present version is the same stays as it is.
+    #[doc(hidden)]
+    pub fn reload(&self) -> Result<(), Error> {
+        let mut installed = self.0.installed.lock();
+        let entries = self.0.shelf.entries()?;
+        if entries.iter().eq(installed.extensions.iter().map(|(name, it)| (name, &it.history))) {
+            return Ok(());
+        }
+        let version = |history: &History| (history.present.version, history.present.digest);
+        let mut old = std::mem::take(&mut installed.extensions);
+        for (name, history) in entries {
+            let extension = match old.remove(&name) {
+                Some(old) if version(&old.history) == version(&history) => {
+                    Extension { history, ..old }
+                }
+                Some(old) => Extension::new(history, None, old.log),
+                None => Extension::new(history, None, Log::new(&self.0.paper)),
+            };
+            installed.extensions.insert(name, extension);
+        }
         self.0.publish(&installed);
         Ok(())
     }
@@ -313,7 +341,7 @@ impl Extensions {
 impl Inner {
     /// Puts a change in force.
     pub fn publish(&self, installed: &Installed) {
-        self.tenant.set_outside_bytes(installed.stored_bytes());
+        self.outside.set_extensions(installed.stored_bytes());
         self.functions.replace(installed.functions(&self.this, &self.kills));
     }
 }

@@ -35,12 +35,14 @@ mod loading;
 mod log;
 mod meter;
 mod once;
+mod outside;
 mod oversight;
 mod rate;
 mod record;
 mod running;
 mod runtime;
-mod saved;
+#[doc(hidden)]
+pub mod saved;
 mod signals;
 mod stack;
 mod stats;

@@ -94,7 +94,7 @@ impl Named {
         if is_loaded && entry.abi_version != abi::VERSION {
             extension.history.present.abi_version = abi::VERSION;
             // After a failure, the next start only looks at it once more.
-            _ = inner.shelf.put(name, &extension.history, None);
+            _ = inner.shelf.note_rebuilt(name, &entry.digest);
         }
         inner.publish(&installed);
         drop(installed);

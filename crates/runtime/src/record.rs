@@ -14,6 +14,7 @@ use tenon_store::Table;
 /// | 3 | a digest | the source, and what it was built into |
 /// | 4 | a digest | how many extensions have that source |
 /// | 5 | `ready` | nothing: the server writes it to see whether it can |
+/// | 6 | `edition` | in a cluster, how recent this store's copy of tables 1 to 4 is |
 pub trait Reserved: Serialize + DeserializeOwned {
     /// The table that holds this kind and no other.
     const TABLE: Table;

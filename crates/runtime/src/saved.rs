@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use tenon_protocol::{Error, ErrorKind};
-use tenon_store::{Store, Table, TenantId, Transaction};
+use tenon_store::{ReadBuf, Store, Table, TenantId, Transaction};
 
 use crate::library::Code;
 use crate::runtime::Digest;
@@ -25,7 +25,7 @@ pub struct SavedExtension {
 /// The extensions that `store` holds for a tenant, by name, at one instant. It loads no code.
 pub fn saved_extensions(store: &Store, tenant: TenantId) -> Result<Vec<SavedExtension>, Error> {
     transact(store, |tx| {
-        let saved = listing(tx, tenant)?.into_iter().map(|(name, history)| {
+        let saved = Listing::of(tx, tenant)?.0.into_iter().map(|(name, history)| {
             let Code { file_name, source, .. } = code(tx, &history.present.digest)?;
             Ok(SavedExtension { name, file_name, source })
         });
@@ -47,7 +47,7 @@ pub fn sweep_extensions(store: &Store) -> Result<(), Error> {
 
 /// One version of an extension.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Entry {
+pub(crate) struct Entry {
     pub version: u64,
     pub digest: Digest,
     /// These two are of its [`Code`], so that a start need not read that.
@@ -62,8 +62,8 @@ impl Entry {
 }
 
 /// The versions of an extension that are kept.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct History {
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct History {
     pub present: Entry,
     /// In the order in which they were last present. After a rollback, some are later than the present one.
     pub others: Vec<Entry>,
@@ -92,8 +92,54 @@ impl History {
     }
 }
 
-#[derive(Default, Serialize, Deserialize)]
-struct Listing(BTreeMap<String, History>);
+/// The extensions of one tenant, without their code.
+#[derive(Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Listing(BTreeMap<String, History>);
+
+impl Listing {
+    /// That of `tenant`.
+    pub fn of(tx: &mut Transaction, tenant: TenantId) -> Result<Self, Failure> {
+        Ok(read(tx, &tenant.0.to_be_bytes())?.unwrap_or_default())
+    }
+
+    /// Those of every version that is kept.
+    pub fn digests(&self) -> impl Iterator<Item = Digest> {
+        self.0.values().flat_map(History::entries).map(|entry| entry.digest)
+    }
+
+    /// Saves listings that have come from another store. Their code must have been [saved](put_code).
+    pub fn replace(tx: &mut Transaction, all: &[(TenantId, &Self)]) -> Result<(), Failure> {
+        let mut gone = Vec::new();
+        for &(tenant, new) in all {
+            let old = Self::of(tx, tenant)?;
+            if old != *new {
+                new.0.values().try_for_each(|history| acquire(tx, history))?;
+                new.save(tx, tenant)?;
+                gone.extend(old.0.into_values());
+            }
+        }
+        // Only now, since one tenant may have given up a source that a later one has taken up.
+        release(tx, gone)
+    }
+
+    fn save(&self, tx: &mut Transaction, tenant: TenantId) -> Result<(), Failure> {
+        let key = tenant.0.to_be_bytes();
+        match self.0.is_empty() {
+            true => Ok(tx.delete(Self::TABLE, key).map(drop)?),
+            false => write(tx, &key, self),
+        }
+    }
+}
+
+/// The record of a source and what it was built into, to be [saved](put_code) in another store.
+pub fn get_code(store: &Store, digest: &Digest) -> Result<Option<ReadBuf>, Error> {
+    store.reserved().get(Code::TABLE, digest).map_err(store_error)
+}
+
+/// Saves such a record, ahead of a listing that has its source.
+pub fn put_code(store: &Store, digest: &Digest, record: &[u8]) -> Result<(), Error> {
+    store.reserved().put(Code::TABLE, digest, record).map(drop).map_err(store_error)
+}
 
 impl Reserved for Listing {
     const TABLE: Table = Table::new(2);
@@ -115,14 +161,14 @@ impl Reserved for Uses {
 }
 
 /// Where one tenant's extensions are saved.
-pub struct Shelf {
+pub(crate) struct Shelf {
     pub store: Store,
     pub tenant: TenantId,
 }
 
 impl Shelf {
     pub fn entries(&self) -> Result<BTreeMap<String, History>, Error> {
-        transact(&self.store, |tx| listing(tx, self.tenant))
+        transact(&self.store, |tx| Ok(Listing::of(tx, self.tenant)?.0))
     }
 
     /// The code of a source, if any tenant has pushed that.
@@ -149,12 +195,19 @@ impl Shelf {
             return Err(store_error(tenon_store::Error::TenantRemoved));
         }
         self.change(|tx, all| {
-            for Entry { digest, .. } in history.entries() {
-                let Uses(uses) = read(tx, digest)?.unwrap_or_default();
-                write(tx, digest, &Uses(uses + 1))?;
-            }
+            acquire(tx, history)?;
             code.map_or(Ok(()), |code| write(tx, &history.present.digest, code))?;
             release(tx, all.insert(name.to_owned(), history.clone()))
+        })
+    }
+
+    /// Notes that an extension's present version has been rebuilt for this version of the ABI.
+    pub fn note_rebuilt(&self, name: &str, digest: &Digest) -> Result<(), Error> {
+        self.change(|_, all| {
+            if let Some(history) = all.get_mut(name).filter(|it| it.present.digest == *digest) {
+                history.present.abi_version = tenon_sdk::abi::VERSION;
+            }
+            Ok(())
         })
     }
 
@@ -170,20 +223,16 @@ impl Shelf {
         &self,
         edit: impl Fn(&mut Transaction, &mut BTreeMap<String, History>) -> Result<(), Failure>,
     ) -> Result<(), Error> {
-        let key = self.tenant.0.to_be_bytes();
         transact(&self.store, |tx| {
-            let mut entries = listing(tx, self.tenant)?;
-            edit(tx, &mut entries)?;
-            match entries.is_empty() {
-                true => Ok(tx.delete(Listing::TABLE, key).map(drop)?),
-                false => write(tx, &key, &Listing(entries)),
-            }
+            let mut listing = Listing::of(tx, self.tenant)?;
+            edit(tx, &mut listing.0)?;
+            listing.save(tx, self.tenant)
         })
     }
 }
 
 /// An [`Error`] that a transaction can end with.
-struct Failure(Error);
+pub struct Failure(Error);
 
 impl From<tenon_store::Error> for Failure {
     fn from(error: tenon_store::Error) -> Self {
@@ -191,28 +240,34 @@ impl From<tenon_store::Error> for Failure {
     }
 }
 
-fn transact<T>(
+/// Runs a transaction on the reserved tenant.
+pub fn transact<T>(
     store: &Store,
     body: impl FnMut(&mut Transaction) -> Result<T, Failure>,
 ) -> Result<T, Error> {
     store.reserved().transaction(body).map_err(|Failure(error)| error)
 }
 
-fn read<T: Reserved>(tx: &mut Transaction, key: &[u8]) -> Result<Option<T>, Failure> {
+/// Reads one of its records.
+pub fn read<T: Reserved>(tx: &mut Transaction, key: &[u8]) -> Result<Option<T>, Failure> {
     tx.get(T::TABLE, key)?.map(|value| T::decode(&value)).transpose().map_err(Failure)
 }
 
-fn write<T: Reserved>(tx: &mut Transaction, key: &[u8], record: &T) -> Result<(), Failure> {
+/// Writes one.
+pub fn write<T: Reserved>(tx: &mut Transaction, key: &[u8], record: &T) -> Result<(), Failure> {
     Ok(tx.put(T::TABLE, key, record.encode())?)
-}
-
-fn listing(tx: &mut Transaction, tenant: TenantId) -> Result<BTreeMap<String, History>, Failure> {
-    Ok(read::<Listing>(tx, &tenant.0.to_be_bytes())?.unwrap_or_default().0)
 }
 
 fn code(tx: &mut Transaction, digest: &Digest) -> Result<Code, Failure> {
     let missing = || Error::new(ErrorKind::Unavailable, "the store lacks an extension's source");
     read(tx, digest)?.ok_or_else(missing).map_err(Failure)
+}
+
+fn acquire(tx: &mut Transaction, history: &History) -> Result<(), Failure> {
+    history.entries().try_for_each(|Entry { digest, .. }| {
+        let Uses(uses) = read(tx, digest)?.unwrap_or_default();
+        write(tx, digest, &Uses(uses + 1))
+    })
 }
 
 fn release(tx: &mut Transaction, gone: impl IntoIterator<Item = History>) -> Result<(), Failure> {

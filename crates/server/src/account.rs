@@ -11,7 +11,7 @@ use tenon_protocol::limits::REQUEST_BYTES;
 use tenon_protocol::monitor::TenantUse;
 use tenon_protocol::{Error, Quota, Quotas};
 use tenon_runtime::{Extensions, Kills, Limits, Rate};
-use tenon_store::Tenant;
+
 use tenon_store::engine::{Commons, Share};
 
 use crate::roster::Roster;
@@ -87,6 +87,7 @@ impl Resources {
             weight: 1.into(),
             kills,
             requests_per_sec: 0.into(),
+            share_per_sec: u64::MAX.into(),
             rate: Rate::default(),
             requests: 0.into(),
             throttled_requests: 0.into(),
@@ -118,6 +119,8 @@ pub struct Account {
     pub kills: Arc<Kills>,
     /// 0 for no limit.
     requests_per_sec: AtomicU64,
+    /// The part of that which is this node's, if the tenant is on several.
+    share_per_sec: AtomicU64,
     rate: Rate,
     requests: AtomicU64,
     throttled_requests: AtomicU64,
@@ -160,14 +163,11 @@ impl Account {
     }
 
     pub fn info(&self, name: &str, quotas: Quotas, extensions: &Extensions) -> TenantInfo {
-        let (usage, of_calls) = (extensions.tenant().usage(), extensions.limits());
+        let (usage, of_calls) = (extensions.stored(), extensions.limits());
         let limits = [
             (Quota::StoredBytes, extensions.tenant().limit_bytes()),
             (Quota::CpuWeight, Some(self.weight.load(Relaxed).into())),
-            (
-                Quota::RequestsPerSec,
-                Some(self.requests_per_sec.load(Relaxed)).filter(|it| *it != 0),
-            ),
+            (Quota::RequestsPerSec, self.rate_quota()),
             (Quota::Connections, Some(self.connections.limit())),
             (Quota::Calls, Some(self.calls.limit())),
             (Quota::MemoryBytes, Some(self.memory.limit())),
@@ -183,27 +183,28 @@ impl Account {
             connections: self.connections.held(),
             calls: self.calls.held(),
             memory_bytes: self.memory.held(),
-            requests: self.requests.load(Relaxed),
+            requests: self.requests(),
             throttled_requests: self.throttled_requests.load(Relaxed),
             killed_calls: self.kills.count(),
             is_penalized: self.kills.is_any_recent(),
-            cpu_time_us: self.cpu_time_ns.load(Relaxed) / 1000,
+            cpu_time_us: self.cpu_time_us(),
             quotas,
             limits: limits.into_iter().filter_map(|(quota, limit)| Some((quota, limit?))).collect(),
+            is_spread: extensions.tenant().is_spread(),
             ..TenantInfo::default()
         }
     }
 
     /// The main figures. It waits for no change of an extension, as [`info`](Self::info) may.
-    pub fn usage(&self, name: &str, tenant: &Tenant, is_suspended: bool) -> TenantUse {
-        let usage = tenant.usage();
+    pub fn usage(&self, name: &str, extensions: &Extensions, is_suspended: bool) -> TenantUse {
+        let usage = extensions.stored();
         TenantUse {
             id: self.id,
             name: name.to_owned(),
             is_suspended,
-            requests: self.requests.load(Relaxed),
+            requests: self.requests(),
             throttled_requests: self.throttled_requests.load(Relaxed),
-            cpu_time_us: self.cpu_time_ns.load(Relaxed) / 1000,
+            cpu_time_us: self.cpu_time_us(),
             records: usage.records,
             stored_bytes: usage.stored_bytes,
             connections: self.connections.held(),
@@ -221,10 +222,28 @@ impl Account {
         self.requests_per_sec.load(Relaxed) != 0
     }
 
+    /// Its quota of requests a second, if it has one.
+    pub fn rate_quota(&self) -> Option<u64> {
+        Some(self.requests_per_sec.load(Relaxed)).filter(|it| *it != 0)
+    }
+
+    /// Holds it to a part of that here, or to all of it again.
+    pub fn set_rate_share(&self, per_sec: Option<u64>) {
+        self.share_per_sec.store(per_sec.unwrap_or(u64::MAX), Relaxed);
+    }
+
+    pub fn requests(&self) -> u64 {
+        self.requests.load(Relaxed)
+    }
+
+    pub fn cpu_time_us(&self) -> u64 {
+        self.cpu_time_ns.load(Relaxed) / 1000
+    }
+
     /// Takes one request from its rate.
     pub fn pass_rate(&self) -> Result<(), Error> {
         let per_sec = self.requests_per_sec.load(Relaxed);
-        if per_sec == 0 || self.rate.try_take(1, per_sec) {
+        if per_sec == 0 || self.rate.try_take(1, per_sec.min(self.share_per_sec.load(Relaxed))) {
             return Ok(());
         }
         self.throttled_requests.fetch_add(1, Relaxed);

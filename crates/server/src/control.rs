@@ -4,39 +4,45 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 use tenon_dispatch::{Account, Buffer, Stats};
-use tenon_protocol::control::{self, Command, Party, Pushed, ServerInfo, WorkerInfo};
-use tenon_protocol::{Error, ErrorKind, RequestId};
+use tenon_protocol::control::{Command, Party, Pushed, ServerInfo, WorkerInfo};
+use tenon_protocol::{Error, ErrorKind};
 use tenon_runtime::Runtime;
 use tenon_store::Store;
 
 use crate::backup::Backups;
-use crate::calls;
 use crate::cluster::Cluster;
+use crate::commands::{self, Relay};
 use crate::grant::{Grant, Identity};
 use crate::monitor::Monitor;
 use crate::tenants::Tenants;
 use crate::tls::Certificates;
+use crate::{calls, remote};
 
 /// What commands act on.
 pub struct Control {
-    pub tenants: Tenants,
+    pub tenants: Arc<Tenants>,
     pub runtime: Runtime,
     pub store: Store,
     pub stats: Stats,
     pub monitor: Monitor,
     pub certificates: Option<Arc<Certificates>>,
     pub cluster: Option<Arc<Cluster>>,
+    pub relay: Option<Relay>,
 }
 
-pub struct Answer<'a> {
-    pub out: &'a mut Vec<u8>,
-    pub id: RequestId,
-}
+/// What a command answers, as postcard.
+#[derive(Serialize, serde::Deserialize)]
+pub struct Answer(pub Vec<u8>);
 
-impl Answer<'_> {
-    fn with(self, answer: impl Serialize) {
-        control::encode_answer(self.out, self.id, &answer);
+impl Answer {
+    pub fn with(answer: impl Serialize) -> Self {
+        Self(remote::encode(&answer))
+    }
+
+    pub fn read<T: DeserializeOwned>(&self) -> Result<T, Error> {
+        Ok(remote::decode(&self.0)?)
     }
 }
 
@@ -46,107 +52,143 @@ impl Control {
         identity: &Identity,
         command: Command,
         backups: &mut Backups,
-        answer: Answer,
-    ) -> Result<(), Error> {
+    ) -> Result<Answer, Error> {
         if let Identity::Tenant(grant) = identity.check()?
             && !grant.account.has_room(Buffer::Replies, 0)
         {
             return Err(too_many_replies());
         }
+        if !commands::is_for_repair(&command) {
+            self.tenants.check_not_behind()?;
+        }
+        Ok(match command {
+            _ if identity.grant().is_ok() => self.route(identity, command)?,
+            Command::BeginBackup => {
+                Answer::with(backups.begin(&self.store, self.cluster.as_ref().map(|it| &it.node))?)
+            }
+            Command::ReadBackup { backup, object } => Answer::with(backups.read(backup, &object)?),
+            Command::EndBackup { backup } => {
+                backups.end(backup);
+                Answer::with(())
+            }
+            _ => self.route(identity, command)?,
+        })
+    }
+
+    /// Carries out a command here or, in a cluster, on the nodes that it concerns.
+    pub fn route(&self, identity: &Identity, command: Command) -> Result<Answer, Error> {
+        match &self.relay {
+            Some(relay) => relay.route(self, identity, command),
+            None => self.carry_out_here(identity, command),
+        }
+    }
+
+    pub fn carry_out_here(&self, identity: &Identity, command: Command) -> Result<Answer, Error> {
         let extensions = || identity.grant().map(|grant| &grant.extensions);
         let party = match identity {
             Identity::Operator(_) => Party::Operator,
             Identity::Tenant(_) => Party::Tenant,
         };
         let tenants = &self.tenants;
-        match command {
+        let call_ids = calls::Ids::of(self.cluster.as_deref());
+        Ok(match command {
             Command::SignIn { .. } | Command::Cancel { .. } => {
                 unreachable!("the worker takes these itself")
             }
             Command::ShowTenant { name } => {
-                answer.with(tenants.info(&*self.one_subject(identity, Some(name))?)?)
+                Answer::with(tenants.info(&*self.one_subject(identity, Some(name))?)?)
             }
             Command::Push { name, file_name, source } => {
-                answer.with(self.push(identity.grant()?, &name, &file_name, &source)?)
+                Answer::with(self.push(identity.grant()?, &name, &file_name, &source, || Ok(()))?)
             }
             Command::ListExtensions { tenant } => {
-                answer.with(self.one_subject(identity, tenant)?.extensions.list()?)
+                Answer::with(self.one_subject(identity, tenant)?.extensions.list()?)
             }
-            Command::ExtensionLogs { name, from } => answer.with(extensions()?.logs(&name, from)?),
+            Command::ExtensionLogs { name, from } => Answer::with(extensions()?.logs(&name, from)?),
             Command::RollBackExtension { name, version } => {
-                answer.with(extensions()?.roll_back(&name, version)?)
+                Answer::with(extensions()?.roll_back(&name, version)?)
             }
             Command::RemoveExtension { name } => {
-                answer.with(self.remove_extension(identity.grant()?, &name)?)
+                Answer::with(self.remove_extension(identity.grant()?, &name)?)
             }
             Command::SetDisabled { tenant, name, is_disabled } => {
                 let grant = self.one_subject(identity, tenant)?;
-                answer.with(tenants.set_disabled((&grant, &name), is_disabled, party)?)
+                Answer::with(tenants.set_disabled((&grant, &name), is_disabled, party)?)
             }
             Command::ListCalls { tenant } => {
-                answer.with(calls::list(&self.subjects(identity, tenant)?))
+                Answer::with(calls::list(&self.subjects(identity, tenant)?, call_ids))
             }
             Command::KillCall { id } => {
-                answer.with(calls::kill(&self.subjects(identity, None)?, id, party)?)
+                Answer::with(calls::kill(&self.subjects(identity, None)?, (id, call_ids), party)?)
             }
-            Command::SlowCalls { tenant } => answer.with(match self.subject(identity, tenant)? {
-                Some(grant) => grant.account.roster.slow_calls(),
-                None => tenants.resources.slow.list(None),
-            }),
+            Command::SlowCalls { tenant } => {
+                Answer::with(match self.subject(identity, tenant)? {
+                    Some(grant) => grant.account.roster.slow_calls(),
+                    None => tenants.resources.slow.list(None),
+                })
+            }
 
-            Command::ShowRoutes => answer.with(tenon_protocol::Routes::default()),
+            Command::ShowRoutes => {
+                Answer::with(commands::routes(self.cluster.as_deref(), identity))
+            }
             // Every command below is the operator's alone.
             _ if party != Party::Operator => return Err(not_the_operator()),
 
-            Command::CreateTenant { name, quotas } => answer.with(tenants.create(&name, quotas)?),
-            Command::UpdateTenant { name, changes } => answer.with(tenants.update(&name, changes)?),
-            Command::ListTenants => answer.with(tenants.list()),
+            Command::CreateTenant { name, quotas, is_spread } => {
+                Answer::with(tenants.create(&name, quotas, is_spread)?)
+            }
+            Command::UpdateTenant { name, changes } => {
+                Answer::with(tenants.update(&name, changes)?)
+            }
+            Command::ListTenants => Answer::with(tenants.list()),
             Command::RotateToken { name, grace_ms } => {
-                answer.with(tenants.rotate(&name, Duration::from_millis(grace_ms))?)
+                Answer::with(tenants.rotate(&name, Duration::from_millis(grace_ms))?)
             }
-            Command::DeleteTenant { name } => answer.with(tenants.delete(&name)?),
-            Command::ShowServer => answer.with(self.server_info()),
-            Command::BeginBackup => {
-                answer.with(backups.begin(&self.store, self.cluster.as_ref().map(|it| &it.node))?)
-            }
-            Command::ReadBackup { backup, object } => answer.with(backups.read(backup, &object)?),
-            Command::EndBackup { backup } => {
-                backups.end(backup);
-                answer.with(())
+            Command::DeleteTenant { name } => Answer::with(tenants.delete(&name)?),
+            Command::ShowServer => Answer::with(self.server_info()),
+            Command::BeginBackup | Command::ReadBackup { .. } | Command::EndBackup { .. } => {
+                unreachable!("the operator's are carried out before they are routed")
             }
             Command::SetTokenHash { name, hash } => {
-                answer.with(tenants.set_token_hash(&name, hash)?)
+                Answer::with(tenants.set_token_hash(&name, hash)?)
             }
             Command::SetSuspended { name, is_suspended } => {
-                answer.with(tenants.set_suspended(&name, is_suspended)?)
+                Answer::with(tenants.set_suspended(&name, is_suspended)?)
             }
             Command::SetStanding { name, standing } => {
-                answer.with(tenants.set_standing(&name, standing)?)
+                Answer::with(tenants.set_standing(&name, standing)?)
             }
-            Command::RotateOperatorToken => answer.with(tenants.rotate_operator()?),
-            Command::ReloadCertificates => answer.with(self.reload_certificates()?),
-            Command::TakeSample { functions_of } => answer.with(self.sample(&functions_of)),
-            Command::ListSources { after } => answer.with(tenants.sources(&after)),
+            Command::RotateOperatorToken => Answer::with(tenants.rotate_operator()?),
+            Command::ReloadCertificates => Answer::with(self.reload_certificates()?),
+            Command::TakeSample { functions_of } => Answer::with(self.sample(&functions_of)),
+            Command::ListSources { after } => Answer::with(tenants.sources(&after)),
             Command::ReadSource { tenant, digest } => {
-                answer.with(tenants.grant(&tenant)?.extensions.source(&digest)?)
+                Answer::with(tenants.grant(&tenant)?.extensions.source(&digest)?)
             }
-        }
-        Ok(())
+            Command::ShowCluster { .. }
+            | Command::Migrate { .. }
+            | Command::CancelMoves { .. }
+            | Command::SetDraining { .. }
+            | Command::ForgetNode { .. }
+            | Command::MeasureLoad { .. } => return Err(not_a_cluster()),
+        })
     }
 
+    /// `check` runs after the build, as a part of the change.
     pub fn push(
         &self,
         grant: &Grant,
         name: &str,
         file_name: &str,
         source: &str,
+        check: impl FnOnce() -> Result<(), Error>,
     ) -> Result<Pushed, Error> {
         // The tenant may be suspended, or its token replaced, during the build.
-        let push = || grant.extensions.push_if(name, file_name, source, || grant.check());
-        self.monitor.count_build(push)
+        let check = || grant.check().and_then(|()| check());
+        self.monitor.count_build(|| grant.extensions.push_if(name, file_name, source, check))
     }
 
-    pub fn remove_extension(&self, grant: &Grant, name: &str) -> Result<(), Error> {
+    fn remove_extension(&self, grant: &Grant, name: &str) -> Result<(), Error> {
         grant.extensions.remove(name)?;
         self.tenants.forget_disabled(grant, name)
     }
@@ -155,6 +197,14 @@ impl Control {
     pub fn tend(&self) {
         self.tenants.tend_tokens();
         self.tenants.resources.slow.report();
+    }
+
+    /// Replaces the operator's token for whoever can write to the data folder.
+    pub fn grant_wish_for_token(&self) {
+        let operator = self.tenants.admit(&self.tenants.operator_credential());
+        if let Err(cause) = operator.and_then(|it| self.route(&it, Command::RotateOperatorToken)) {
+            tracing::error!(%cause, "cannot replace the operator's token");
+        }
     }
 
     /// The tenant that a command is about: the one that asks, or any that the operator names.
@@ -202,6 +252,12 @@ impl Control {
 pub fn too_many_replies() -> Error {
     let message = "the tenant's connections have too many replies unread; read them, and try again";
     Error::new(ErrorKind::Unavailable, message)
+}
+
+fn not_a_cluster() -> Error {
+    let message =
+        "the server is not a node of a cluster; start it with --etcd and --node to make it one";
+    Error::new(ErrorKind::Invalid, message)
 }
 
 fn not_the_operator() -> Error {

@@ -13,7 +13,8 @@ use tenon_sandbox_compiler::SOURCE_LIMIT_BYTES;
 use tenon_store::Reaper;
 
 use crate::backup::Backups;
-use crate::control::{Answer, Control};
+use crate::commands::Relay;
+use crate::control::Control;
 use crate::grant::{Grant, Identity};
 use crate::queue::{Queue, Taken};
 use crate::service::Tenon;
@@ -23,12 +24,21 @@ const TENANT_PUSHES: usize = 32;
 const TENANT_COMMANDS: usize = 256;
 const OPERATOR_COMMANDS: usize = 2048;
 
+/// When a node fails, all of a tenant's clients ask for its routes at once.
+const TENANT_ROUTES: usize = 4096;
+
+/// How many more threads take commands in a cluster, where they wait for other nodes.
+const RELAY_THREADS: usize = 6;
+
 /// How often a thread with no command looks for snapshots that nobody uses.
 const TIDY_INTERVAL: Duration = Duration::from_secs(5);
 
 /// The reaper looks for work this often. When it has some, it works for this long in between.
 const REAPER_REST: Duration = Duration::from_millis(200);
 const REAPER_WORK: Duration = Duration::from_millis(50);
+
+/// A duty waits by itself until it is due. This keeps one that cannot from spinning.
+const DUTY_REST: Duration = Duration::from_millis(1);
 
 /// The largest command that is queued: a push of the longest source, with its names.
 const COMMAND_BYTES: usize = SOURCE_LIMIT_BYTES + (4 << 10);
@@ -59,13 +69,20 @@ pub struct Order {
     pub claim: Claim<Tenon>,
 }
 
-/// Pushes and backups have queues of their own, so that builds and copying hold up nothing else.
+/// Each kind of command that takes long has a queue of its own, so that it holds up nothing else.
 #[derive(Default)]
 pub struct Queues {
     builds: Queue<Job>,
     backups: Queue<Job>,
     others: Queue<Job>,
-    /// It never has a job, and only tells the reaper and the clock when to stop.
+    /// These wait for no other node, so that clients find their way while one is down.
+    routes: Queue<Job>,
+    /// These do not wait for the catalog's owner, so that the operator can see to it.
+    cluster: Queue<Job>,
+    /// Pushes that other nodes have passed on. Behind this node's own, which may be waiting for
+    /// those nodes, they might never be taken.
+    guest_builds: Queue<Job>,
+    /// It never has a job, and only tells the threads that go by the clock when to stop.
     reaper: Queue<()>,
 }
 
@@ -75,12 +92,23 @@ impl Queues {
             Command::BeginBackup | Command::ReadBackup { .. } | Command::EndBackup { .. } => {
                 (&self.backups, TENANT_COMMANDS)
             }
-            _ => self.choose(matches!(order.command, Command::Push { .. })),
+            Command::ShowRoutes => (&self.routes, TENANT_ROUTES),
+            Command::ShowCluster { .. }
+            | Command::Migrate { .. }
+            | Command::CancelMoves { .. }
+            | Command::SetDraining { .. }
+            | Command::ForgetNode { .. } => (&self.cluster, TENANT_COMMANDS),
+            Command::Push { .. } | Command::MeasureLoad { .. } => self.choose(true),
+            _ => self.choose(false),
         };
         match &order.identity {
             Identity::Tenant(grant) => queue.submit(grant.account.id(), most, Job::Order(order)),
             Identity::Operator(_) => queue.submit(0, OPERATOR_COMMANDS, Job::Order(order)),
         }
+    }
+
+    pub fn submit_guest_build(&self, grant: &Grant, build: Chore) -> Result<(), Error> {
+        self.guest_builds.submit(grant.account.id(), TENANT_PUSHES, Job::Chore(build))
     }
 
     pub fn submit_chore(&self, grant: &Grant, builds: bool, chore: Chore) -> Result<(), Error> {
@@ -108,14 +136,21 @@ impl ControlThreads {
         threads.spawn("clock", |control, queues| {
             while let Taken::Nothing = queues.reaper.take(REAPER_REST) {
                 control.tend();
+                if control.tenants.take_wish_for_token() {
+                    let wish = Job::Chore(Box::new(Control::grant_wish_for_token));
+                    _ = queues.others.submit(0, usize::MAX, wish);
+                }
             }
         })?;
         threads.spawn("backup", |control, queues| serve(control, &queues.backups))?;
+        threads.spawn("routes", |control, queues| serve(control, &queues.routes))?;
+        threads.spawn("cluster", |control, queues| serve(control, &queues.cluster))?;
         // With two of each, no one tenant's command holds up the others'.
         for _ in 0..2 {
             threads.spawn("control", |control, queues| serve(control, &queues.others))?;
         }
-        for builder in 0..workers.get().div_ceil(2).max(2) {
+        let builders = workers.get().div_ceil(2).max(2);
+        for builder in 0..builders {
             threads.spawn("builder", move |control, queues| {
                 if builder == 0
                     && let Err(cause) = control.runtime.prepare()
@@ -124,6 +159,23 @@ impl ControlThreads {
                 }
                 serve(control, &queues.builds);
             })?;
+        }
+        if let Some(relay) = &control.relay {
+            for _ in 0..RELAY_THREADS {
+                threads.spawn("control", |control, queues| serve(control, &queues.others))?;
+            }
+            for _ in 0..builders {
+                threads.spawn("builder", |control, queues| serve(control, &queues.guest_builds))?;
+            }
+            for (name, duty) in Relay::DUTIES {
+                threads.spawn(name, move |control, queues| {
+                    let relay = control.relay.as_ref().expect("it was there before");
+                    while let Taken::Nothing = queues.reaper.take(DUTY_REST) {
+                        duty(relay, control);
+                    }
+                })?;
+            }
+            relay.serve(control, &threads.queues);
         }
         Ok(threads)
     }
@@ -142,8 +194,9 @@ impl ControlThreads {
 
 impl Drop for ControlThreads {
     fn drop(&mut self) {
-        let Queues { builds, backups, others, reaper } = &*self.queues;
-        [builds, backups, others].into_iter().for_each(Queue::close);
+        let Queues { builds, backups, others, routes, cluster, guest_builds, reaper } =
+            &*self.queues;
+        [builds, backups, others, routes, cluster, guest_builds].into_iter().for_each(Queue::close);
         reaper.close();
         self.threads.drain(..).for_each(|thread| _ = thread.join());
     }
@@ -162,11 +215,12 @@ fn serve(control: &Control, queue: &Queue<Job>) {
         match job {
             Job::Chore(chore) => chore(control),
             Job::Order(order) if order.claim.is_abandoned() => {}
-            Job::Order(Order { id, identity, command, claim }) => claim.answer(|out| {
-                let outcome =
-                    control.carry_out(&identity, command, &mut backups, Answer { out, id });
-                outcome.unwrap_or_else(|error| reply::encode_error(out, id, &error));
-            }),
+            Job::Order(Order { id, identity, command, claim }) => {
+                claim.answer(|out| match control.carry_out(&identity, command, &mut backups) {
+                    Ok(answer) => reply::encode_bytes(out, id, Some(&answer.0)),
+                    Err(error) => reply::encode_error(out, id, &error),
+                })
+            }
         }
         queue.finish(tenant);
     }

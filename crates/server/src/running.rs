@@ -12,6 +12,7 @@ use tenon_store::{Options, Store, Tier};
 
 use crate::account::Resources;
 use crate::cluster::Cluster;
+use crate::commands::Relay;
 use crate::control::Control;
 use crate::control_threads::ControlThreads;
 use crate::data_folder::DataFolder;
@@ -87,8 +88,11 @@ impl Site {
             workers.get(),
             config.slow_call,
         );
-        let (tenants, urls) =
+        let tenants =
             Tenants::open((store.clone(), cluster.clone()), runtime.clone(), folder, resources)?;
+        let tenants = Arc::new(tenants);
+        let relay = cluster.as_ref().map(|cluster| Relay::join(cluster, &tenants)).transpose()?;
+        let urls = tenants.urls();
         let stats = Stats::new(workers);
         let control = Arc::new(Control {
             tenants,
@@ -98,6 +102,7 @@ impl Site {
             monitor,
             certificates,
             cluster,
+            relay,
         });
         let threads = ControlThreads::start(&control, workers).map_err(StartError::Threads)?;
         let service = Tenon::new(

@@ -22,6 +22,8 @@ pub struct SavedTenant {
     pub quotas: Quotas,
     /// Whether it is suspended, and which of its extensions are disabled.
     pub standing: Standing,
+    /// Whether it may lie on several nodes.
+    pub is_spread: bool,
     /// Its records.
     pub tenant: Tenant,
     /// Its extensions, by name.
@@ -36,14 +38,23 @@ pub fn saved_tenants(store: &Store) -> Result<Vec<SavedTenant>, Error> {
         if let Some(tenant) = store.tenant(record.id()).filter(|_| name != OPERATOR) {
             let extensions = saved_extensions(store, tenant.id())?;
             let TenantRecord { token_hash, quotas, standing, .. } = record;
-            tenants.push(SavedTenant { name, token_hash, quotas, standing, tenant, extensions });
+            let is_spread = tenant.is_spread();
+            tenants.push(SavedTenant {
+                name,
+                token_hash,
+                quotas,
+                standing,
+                is_spread,
+                tenant,
+                extensions,
+            });
         }
     }
     Ok(tenants)
 }
 
 /// What a name stands for. The operator has one too, with [`TenantId::RESERVED`].
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TenantRecord {
     id: u32,
     pub token_hash: TokenHash,
@@ -53,7 +64,7 @@ pub struct TenantRecord {
 }
 
 /// The token before a tenant's present one, and the Unix time until which it holds.
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Grace {
     pub token_hash: TokenHash,
     pub until_ms: u64,

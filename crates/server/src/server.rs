@@ -244,7 +244,8 @@ impl Server {
         Certificates::reload_any(self.certificates.as_deref())
     }
 
-    /// The operator's URL, as `admin.url` had it at the start.
+    /// The operator's URL, as `admin.url` had it at the start. In a cluster its token is empty if no
+    /// node had the file.
     pub fn admin_url(&self) -> &Url {
         &self.admin_url
     }

@@ -90,7 +90,7 @@ pub fn apply(
 
 fn info(wanted: List, door: &Door, grant: &Grant, turn: &Turn) -> String {
     let (usage, limit_bytes) =
-        (grant.account.usage(&grant.name, &grant.tenant, false), grant.tenant.limit_bytes());
+        (grant.account.usage(&grant.name, &grant.extensions, false), grant.tenant.limit_bytes());
     let (version, uptime) = (env!("CARGO_PKG_VERSION"), door.started.elapsed().as_secs());
     let keyspace = || {
         let count = |table| grant.tenant.count(&(Table::new(table)..=Table::new(table)), turn);

@@ -5,7 +5,7 @@ use std::task::Waker;
 
 use parking_lot::Mutex;
 use tenon_dispatch::{Buffer, Next};
-use tenon_protocol::control::ExtensionInfo;
+use tenon_protocol::control::{self, ExtensionInfo};
 use tenon_protocol::{Error, List};
 use tenon_resp::{Command, Glob, Protocol, Refusal, Verb, Writer};
 
@@ -15,7 +15,7 @@ use super::tables::check_flush_mode;
 use crate::account::Buffered;
 use crate::control::{Control, too_many_replies};
 use crate::control_threads::{Chore, check_command_size};
-use crate::grant::Grant;
+use crate::grant::{Grant, Identity};
 use crate::transact::check_size;
 
 /// It counts against its tenant until a worker takes it.
@@ -70,7 +70,7 @@ pub fn submit(
 
 fn carry_out(
     Command { verb, mut args, .. }: Command,
-    (control, grant): (&Control, &Grant),
+    (control, grant): (&Control, &Arc<Grant>),
     reply: &mut Writer,
 ) -> Outcome {
     grant.check()?;
@@ -81,7 +81,7 @@ fn carry_out(
         Verb::FunctionDelete => {
             let name = String::from_utf8_lossy(leading::<1>(args)[0]);
             grant.extensions.check_exists(&name).map_err(|_| "ERR Library not found")?;
-            control.remove_extension(grant, &name)?;
+            remove(control, grant, &name)?;
             reply.ok();
         }
         _ if args.count() > 1 => {
@@ -90,18 +90,14 @@ fn carry_out(
         }
         _ => {
             check_flush_mode(args).ok_or("ERR FUNCTION FLUSH only supports SYNC|ASYNC option")?;
-            grant
-                .extensions
-                .list()?
-                .iter()
-                .try_for_each(|it| control.remove_extension(grant, &it.name))?;
+            grant.extensions.list()?.iter().try_for_each(|it| remove(control, grant, &it.name))?;
             reply.ok();
         }
     }
     Ok(())
 }
 
-fn load<'a>(args: List<'a>, control: &Control, grant: &Grant) -> Outcome<&'a str> {
+fn load<'a>(args: List<'a>, control: &Control, grant: &Arc<Grant>) -> Outcome<&'a str> {
     let (options, code) = (args.take(args.count() - 1), args.last().unwrap_or_default());
     if let Some(other) = options.clone().find(|option| !is_word(option, "replace")) {
         return Err(Refusal::quoting("ERR Unknown option given: ", other, ""));
@@ -110,8 +106,15 @@ fn load<'a>(args: List<'a>, control: &Control, grant: &Grant) -> Outcome<&'a str
     if options.count() == 0 && grant.extensions.check_exists(name).is_ok() {
         return Err(Refusal::quoting("ERR Library '", name.as_bytes(), "' already exists"));
     }
-    control.push(grant, name, &format!("{name}.rs"), source)?;
+    let file_name = format!("{name}.rs");
+    let push = control::Command::Push { name: name.into(), file_name, source: source.into() };
+    control.route(&Identity::Tenant(grant.clone()), push)?;
     Ok(name)
+}
+
+fn remove(control: &Control, grant: &Arc<Grant>, name: &str) -> Result<(), Error> {
+    let remove = control::Command::RemoveExtension { name: name.into() };
+    control.route(&Identity::Tenant(grant.clone()), remove).map(drop)
 }
 
 /// Returns the name in the first line, and the source with that line empty, so that the compiler

@@ -13,12 +13,14 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use parking_lot::Mutex;
+use tenon_protocol::cluster::ClusterUse;
 use tenon_protocol::monitor::{Builds, DiskUse, MemoryUse, Sample, TierUse};
 use tenon_protocol::{Error, ErrorKind};
-use tenon_store::{Clock, SystemClock, Tier};
+use tenon_store::{Clock, SystemClock, Tier, Usage};
 
 pub use self::http::Exporter;
 use self::tier::Counted;
+use crate::cluster::Cluster;
 use crate::control::Control;
 use crate::meter::Dials;
 use crate::{Config, Durability, STORE_FOLDER};
@@ -26,6 +28,9 @@ use crate::{Config, Durability, STORE_FOLDER};
 /// A sample has the functions of at most this many tenants, and this many of each.
 const FUNCTION_TENANTS: usize = 64;
 const FUNCTIONS: usize = 256;
+
+/// No record takes less memory, wherever its value is.
+const LEAST_RECORD_BYTES: u64 = 48;
 
 /// The counts that no other part of the server keeps.
 pub struct Monitor {
@@ -70,6 +75,18 @@ impl Monitor {
         outcome
     }
 
+    /// At most how many more bytes and records a store can take that has these.
+    pub fn room(&self, Usage { records, stored_bytes }: Usage) -> (Option<u64>, u64) {
+        let bytes = match (&self.shared_tier, &self.store_folder) {
+            (Some(_), _) => None,
+            // What the store has reserved, or filled with garbage, is room too.
+            (None, Some(_)) => self.disk().map(|disk| disk.free_bytes + disk.used_bytes),
+            (None, None) => Some(self.memory_limit_bytes),
+        };
+        let free_records = (self.memory_limit_bytes / LEAST_RECORD_BYTES).saturating_sub(records);
+        (bytes.map(|bytes| bytes.saturating_sub(stored_bytes)), free_records)
+    }
+
     fn disk(&self) -> Option<DiskUse> {
         self.store_folder.as_deref().and_then(disk_use)
     }
@@ -101,12 +118,30 @@ impl Control {
             slow_calls: tenants.resources.slow.total(),
             functions: functions.collect(),
             tenants: tenants.usage(),
+            cluster: self.cluster.as_deref().map(cluster_use),
             workers: self.workers(),
             uptime_us: monitor.started.0.elapsed().as_micros() as u64,
             ..Sample::default()
         };
         Dials::read(&monitor.dials, &mut sample);
         sample
+    }
+}
+
+fn cluster_use(Cluster { node, .. }: &Cluster) -> ClusterUse {
+    let (map, moves) = (node.map(), node.progress());
+    let backup = map.members.get(&node.id()).and_then(|own| own.backup.as_ref());
+    let moves = || moves.iter().map(|(_, progress)| progress);
+    ClusterUse {
+        revision: map.revision,
+        view: node.view(),
+        is_backup_whole: backup.is_some_and(|backup| backup.is_whole),
+        nodes: map.nodes().count() as u64,
+        down_nodes: map.nodes().filter(|(_, member)| member.is_lapsed).count() as u64,
+        moves: moves().count() as u64,
+        held_up_moves: moves().filter(|it| it.trouble.is_some()).count() as u64,
+        awaited_records: moves().map(|it| it.all_records.saturating_sub(it.records)).sum(),
+        priority_keys: moves().map(|it| it.priority_keys).sum(),
     }
 }
 

@@ -42,6 +42,15 @@ const OF_SERVER: &[Metric<Sample>] = &[
     (Gauge, "builds_running", "Pushes under way", |it| Some(it.builds.running)),
     (Counter, "build_seconds", "Time that pushes took", |it| Some(it.builds.time_us)),
     (Gauge, "loaded_libraries", "Extensions' libraries that are loaded", |it| Some(it.builds.loaded_libraries)),
+    (Gauge, "cluster_revision", "Revision of the map by which the node serves", |it| Some(it.cluster?.revision)),
+    (Gauge, "cluster_view", "The node's view, or 0 while it may not serve", |it| Some(it.cluster?.view.unwrap_or(0).into())),
+    (Gauge, "cluster_backup_whole", "1 if the node's backup can take over", |it| Some(it.cluster?.is_backup_whole.into())),
+    (Gauge, "cluster_nodes", "Nodes that have not been taken over", |it| Some(it.cluster?.nodes)),
+    (Gauge, "cluster_down_nodes", "Those whose lease has ended", |it| Some(it.cluster?.down_nodes)),
+    (Gauge, "cluster_moves", "Moves to this node", |it| Some(it.cluster?.moves)),
+    (Gauge, "cluster_held_up_moves", "Those whose last attempt has failed", |it| Some(it.cluster?.held_up_moves)),
+    (Gauge, "cluster_awaited_records", "Records that those moves have yet to bring", |it| Some(it.cluster?.awaited_records)),
+    (Gauge, "cluster_priority_keys", "Keys that requests have had to wait for in those moves", |it| Some(it.cluster?.priority_keys)),
 ];
 
 #[rustfmt::skip]

@@ -1,24 +1,30 @@
 //! The tenants by name. Workers read the map in memory; each change is committed to the store
 //! before it shows there.
 
+mod copies;
+mod spaces;
 mod standing;
 mod tokens;
+mod urls;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::task::Waker;
 
 use parking_lot::{Mutex, RwLock};
 use tenon_protocol::control::{OPERATOR, SourceInfo, TenantInfo, Token};
 use tenon_protocol::monitor::TenantUse;
-use tenon_protocol::{Error, ErrorKind, QuotaChanges, Quotas, Url};
-use tenon_runtime::{Extensions, Runtime, check_name, quoted, store_error};
-use tenon_store::{Store, Tenant, TenantId};
+use tenon_protocol::{Error, ErrorKind, Quota, QuotaChanges, Quotas};
+use tenon_runtime::{Extensions, Runtime, check_name, quoted};
+use tenon_store::{Store, Tenant};
 
+pub use self::tokens::Credential;
 use self::tokens::{hash, new_token};
+pub use self::urls::URL_NAMES;
 use crate::StartError;
 use crate::account::Resources;
+use crate::cluster::Cluster;
 use crate::data_folder::DataFolder;
 use crate::grant::{Grant, Office};
 use crate::saved::{self, TenantRecord, TokenHash};
@@ -61,24 +67,23 @@ pub struct Tenants {
     pub resources: Resources,
     /// Each has a worker close the connections of tokens that no longer hold.
     pub reviewers: Mutex<Vec<Waker>>,
+    /// Whether it is a node that may have missed changes, such as the end of a token.
+    is_behind: AtomicBool,
     store: Store,
+    cluster: Option<Arc<Cluster>>,
     runtime: Runtime,
     folder: DataFolder,
 }
 
 impl Tenants {
-    /// Brings back the tenants in `store`, and returns the URLs of the operator and of `default`,
-    /// which are also in their files.
+    /// Brings back the tenants in `store`. A node of a cluster lets none in until it has caught up.
     pub fn open(
-        (store, _cluster): (Store, Option<Arc<crate::cluster::Cluster>>),
+        (store, cluster): (Store, Option<Arc<Cluster>>),
         runtime: Runtime,
         folder: DataFolder,
         resources: Resources,
-    ) -> Result<(Self, [Url; 2]), StartError> {
+    ) -> Result<Self, StartError> {
         let mut records = TenantRecord::all(&store)?;
-        if let Err(cause) = saved::sweep(&store, &records) {
-            tracing::warn!(%cause, "what is left of deleted tenants stays until the next start");
-        }
         let (members, changing, operator, next_grace_end_ms, reviewers) = Default::default();
         let mut tenants = Self {
             members,
@@ -87,53 +92,31 @@ impl Tenants {
             next_grace_end_ms,
             resources,
             reviewers,
+            is_behind: cluster.is_some().into(),
             store,
+            cluster,
             runtime,
             folder,
         };
-        let urls = [
-            tenants.keep_url(OPERATOR, TenantId::RESERVED, &mut records)?,
-            tenants.keep_url(DEFAULT, TenantId::DEFAULT, &mut records)?,
-        ];
+        if tenants.cluster.is_none() {
+            if let Err(cause) = saved::sweep(&tenants.store, &records) {
+                tracing::warn!(%cause, "what is left of deleted tenants stays until the next start");
+            }
+            for (name, id) in URL_NAMES {
+                let record = tenants.keep_url(name, id, records.remove(name))?;
+                records.insert(name.to_owned(), record);
+            }
+        }
         for (name, record) in records {
             match tenants.store.tenant(record.id()) {
                 _ if name == OPERATOR => tenants.operator.get_mut().0 = record.token_hash,
                 Some(tenant) => tenants.enrol(Member::new(tenants.load(&name, &tenant)?, record)),
+                // It has been deleted, which the node's copy of the catalog is yet to show.
+                None if tenants.cluster.is_some() => {}
                 None => return Err(StartError::TenantMissing(name)),
             }
         }
-        Ok((tenants, urls))
-    }
-
-    /// Makes `NAME.url` right, with the token that it has if that still holds.
-    fn keep_url(
-        &self,
-        name: &str,
-        id: TenantId,
-        records: &mut BTreeMap<String, TenantRecord>,
-    ) -> Result<Url, StartError> {
-        let (found, saved_hash) =
-            (self.folder.read_url(name), records.get(name).map(|it| it.token_hash));
-        let token = match &found {
-            Some(url) if Some(hash(&url.token)) == saved_hash => url.token.clone(),
-            _ => {
-                let token = new_token();
-                let new = || TenantRecord::new(id, TokenHash::default(), Quotas::new());
-                let mut record = records.get(name).cloned().unwrap_or_else(new);
-                (record.token_hash, record.grace) = (hash(&token), None);
-                record.save(&self.store, name)?;
-                if records.insert(name.to_owned(), record).is_some() {
-                    tracing::warn!("{name}.url was missing or wrong, so {name} has a new token");
-                }
-                token
-            }
-        };
-        let url = self.folder.url(name, token);
-        if found.as_ref() != Some(&url) {
-            let written = self.folder.draft_url(&url).and_then(|draft| draft.publish());
-            written.map_err(|cause| StartError::Folder(self.folder.path.clone(), cause))?;
-        }
-        Ok(url)
+        Ok(tenants)
     }
 
     pub fn info(&self, grant: &Grant) -> Result<TenantInfo, Error> {
@@ -154,6 +137,17 @@ impl Tenants {
         Ok(self.find(name)?.grant)
     }
 
+    /// The present grant of each tenant that has one of these quotas.
+    pub fn grants_with(&self, quotas: &[Quota]) -> Vec<Arc<Grant>> {
+        let has_one =
+            |it: &&Member| quotas.iter().any(|quota| it.record.quotas.contains_key(quota));
+        self.members.read().values().filter(has_one).map(|it| it.grant.clone()).collect()
+    }
+
+    pub fn has_quota(&self, grant: &Grant, quota: Quota) -> bool {
+        self.member_of(grant).is_ok_and(|member| member.record.quotas.contains_key(&quota))
+    }
+
     /// The extensions of some of the tenants whose names come after `after`, in order.
     pub fn sources(&self, after: &str) -> Vec<SourceInfo> {
         let mut page = Vec::new();
@@ -167,11 +161,11 @@ impl Tenants {
     }
 
     pub fn usage(&self) -> Vec<TenantUse> {
-        let usage = |it: &Arc<Grant>| it.account.usage(&it.name, &it.tenant, it.is_suspended());
+        let usage = |it: &Arc<Grant>| it.account.usage(&it.name, &it.extensions, it.is_suspended());
         self.grants().iter().map(usage).collect()
     }
 
-    pub fn create(&self, name: &str, quotas: Quotas) -> Result<Token, Error> {
+    pub fn create(&self, name: &str, quotas: Quotas, is_spread: bool) -> Result<Token, Error> {
         check_quotas(&quotas)?;
         check_name("a tenant", name)?;
         if name == OPERATOR {
@@ -184,14 +178,14 @@ impl Tenants {
                 format!("tenant {name:?} exists already; `tenon tenant rotate` gives it a new URL");
             return Err(Error::new(ErrorKind::AlreadyExists, message));
         }
-        let tenant = self.store.create_tenant().map_err(store_error)?;
+        let tenant = self.add_space(is_spread)?;
         let (id, token) = (tenant.id(), new_token());
         let record = TenantRecord::new(id, hash(&token), quotas);
         let saved =
             self.load(name, &tenant).and_then(|grant| self.commit(Member::new(grant, record)));
         // The record may have been committed for all that, and must never outlast its tenant.
         if saved.is_err() && TenantRecord::delete(&self.store, name).is_ok() {
-            _ = self.store.remove_tenant(id);
+            _ = self.remove_space(id);
         }
         saved?;
         tracing::info!(tenant = name, "created a tenant");
@@ -224,11 +218,10 @@ impl Tenants {
         let _changing = self.changing.lock();
         let member = self.find(name)?;
         TenantRecord::delete(&self.store, name)?;
-        self.members.write().remove(name);
-        member.grants().for_each(|grant| self.revoke(grant));
+        self.expel(&member);
         let grant = member.grant;
         // In this order, so that a push that is under way cannot save an extension afterwards.
-        let removed = self.store.remove_tenant(grant.tenant.id()).map_err(store_error);
+        let removed = self.remove_space(grant.tenant.id());
         if let Err(cause) = removed.and_then(|()| grant.extensions.clear()) {
             tracing::warn!(%cause, "what is left of a deleted tenant stays until the next start");
         }
@@ -272,6 +265,11 @@ impl Tenants {
         let grace = *grace;
         self.members.write().insert(name.clone(), member);
         grace.inspect(|grace| self.note_grace(grace));
+    }
+
+    fn expel(&self, member: &Member) {
+        self.members.write().remove(&member.grant.name);
+        member.grants().for_each(|grant| self.revoke(grant));
     }
 
     fn revoke(&self, grant: &Grant) {

@@ -118,11 +118,11 @@ mod tests {
         let store = Store::open(Options::default()).unwrap();
         let resources = Resources::new(1 << 30, 1024, 1, Duration::MAX);
         let runtime = Runtime::in_folder(folder.builds());
-        let (tenants, _) = Tenants::open(store, runtime, folder, resources).unwrap();
-        tenants.create("shop", Quotas::new()).unwrap();
+        let tenants = Tenants::open((store, None), runtime, folder, resources).unwrap();
+        tenants.create("shop", Quotas::new(), false).unwrap();
         let deleted = tenants.grant("shop").unwrap();
         tenants.delete("shop").unwrap();
-        tenants.create("shop", Quotas::new()).unwrap();
+        tenants.create("shop", Quotas::new(), false).unwrap();
         let disabled = [("bank".to_owned(), Party::Tenant)].into();
         let standing = Standing { is_suspended: false, disabled };
         tenants.set_standing("shop", standing.clone()).unwrap();

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use tenon_protocol::control::{OPERATOR, Token};
 use tenon_protocol::{Error, ErrorKind, Quotas};
@@ -13,9 +14,46 @@ use super::{DEFAULT, Member, Tenants};
 use crate::grant::{Grant, Identity, Office};
 use crate::saved::{Grace, TenantRecord, TokenHash};
 
+/// Says to another node who has signed in here.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Credential {
+    name: String,
+    token_hash: TokenHash,
+}
+
 impl Tenants {
     pub fn sign_in(&self, name: &str, token: &Token) -> Result<Identity, Error> {
-        let token_hash = hash(token);
+        // The operator may be needed to end that, and is kept from all else.
+        if name != OPERATOR {
+            self.check_not_behind()?;
+        }
+        self.identify(name, hash(token))
+    }
+
+    pub fn credential(&self, identity: &Identity) -> Result<Credential, Error> {
+        let Identity::Tenant(grant) = identity else {
+            let credential = self.operator_credential();
+            return identity.check().map(|_| credential);
+        };
+        let Member { grant: present, former, record } = self.member_of(grant)?;
+        let token_hash = match (former, record.grace) {
+            _ if Arc::ptr_eq(grant, &present) => record.token_hash,
+            (Some(former), Some(grace)) if Arc::ptr_eq(grant, &former) => grace.token_hash,
+            // No token has it.
+            _ => TokenHash::default(),
+        };
+        Ok(Credential { name: grant.name.clone(), token_hash })
+    }
+
+    pub fn operator_credential(&self) -> Credential {
+        Credential { name: OPERATOR.to_owned(), token_hash: self.operator.read().0 }
+    }
+
+    pub fn admit(&self, credential: &Credential) -> Result<Identity, Error> {
+        self.identify(&credential.name, credential.token_hash)
+    }
+
+    fn identify(&self, name: &str, token_hash: TokenHash) -> Result<Identity, Error> {
         let identity = if name == OPERATOR {
             let (operator_hash, office) = &*self.operator.read();
             (token_hash == *operator_hash).then(|| Identity::Operator(office.clone()))
@@ -38,13 +76,17 @@ impl Tenants {
         let token = self.issue(OPERATOR, |token_hash| {
             let record = TenantRecord::new(TenantId::RESERVED, token_hash, Quotas::new());
             record.save(&self.store, OPERATOR)?;
-            let new = (token_hash, Arc::<Office>::default());
-            std::mem::replace(&mut *self.operator.write(), new).1.revoke();
-            self.review_connections();
+            self.install_operator(token_hash);
             Ok(())
         })?;
         tracing::warn!("replaced the operator's token");
         Ok(token)
+    }
+
+    pub(super) fn install_operator(&self, token_hash: TokenHash) {
+        let new = (token_hash, Arc::<Office>::default());
+        std::mem::replace(&mut *self.operator.write(), new).1.revoke();
+        self.review_connections();
     }
 
     /// Makes the token with this hash the tenant's only one. For `default`, that lasts until the
@@ -54,8 +96,8 @@ impl Tenants {
         self.replace_token(name, token_hash, Duration::ZERO)
     }
 
-    /// Ends the grace periods that are over, and replaces the operator's token if the data folder
-    /// asks for that.
+    /// Ends the grace periods that are over. In a cluster each node does that in its own copy of the
+    /// catalog, so that it needs no other.
     pub fn tend_tokens(&self) {
         let now_ms = SystemClock.now_ms();
         for name in self.graces_over(now_ms) {
@@ -68,11 +110,11 @@ impl Tenants {
                 tracing::info!(tenant = name, "an old token's grace period is over");
             }
         }
-        if self.folder.take_wish_for_token()
-            && let Err(cause) = self.rotate_operator()
-        {
-            tracing::error!(%cause, "cannot replace the operator's token");
-        }
+    }
+
+    /// Whether the data folder asks for the operator's token to be replaced.
+    pub fn take_wish_for_token(&self) -> bool {
+        self.folder.take_wish_for_token()
     }
 
     /// Has [`tend_tokens`](Self::tend_tokens) look at the members when `grace` ends.
@@ -110,7 +152,7 @@ impl Tenants {
         })?;
         install(hash(&token))?;
         if let Some(Err(cause)) = draft.map(|draft| draft.publish()) {
-            tracing::warn!(%cause, "cannot replace {name}.url; the next start issues a new token");
+            tracing::warn!(%cause, "cannot replace {name}.url, which is of no use until the next start");
         }
         Ok(token)
     }
@@ -147,7 +189,7 @@ impl Member {
 }
 
 /// A grant for another token of the same tenant.
-fn twin(grant: &Grant) -> Arc<Grant> {
+pub(super) fn twin(grant: &Grant) -> Arc<Grant> {
     Grant::new(&grant.name, grant.extensions.clone(), grant.account.clone())
 }
 
