@@ -58,9 +58,10 @@ impl Node {
         tracing::info!(backup = backup.node, "the backup is whole");
     }
 
-    /// Gives a node one round of seeding while another is still the backup.
-    async fn prepare_backup(self, name: String) -> Result<()> {
-        self.edit_own(|own, _| own.next_backup = Some(name.clone())).await;
+    /// Gives a node one round of seeding while another is still the backup. With none, it calls that off.
+    async fn prepare_backup(self, name: Option<String>) -> Result<()> {
+        self.edit_own(|own, _| own.next_backup.clone_from(&name)).await;
+        let name = name.ok_or_else(|| Error::Refused("the backup stays".into()))?;
         let mut link = Link::open(&self, &name).await?;
         let mut resync = link.resync()?;
         while let Some(parcel) = resync.next_parcel()? {
@@ -149,13 +150,14 @@ impl Primary<'_> {
             match successor.as_mut().map(Spawned::try_join) {
                 Some(Some(Ok(()))) => return,
                 Some(Some(Err(_))) => successor = None,
-                None if backup.is_draining => {
-                    let prepare = |next| {
+                Some(None) => {}
+                None => {
+                    let next = backup.is_draining.then(|| self.choose(&map, false)).flatten();
+                    let has_next = node.own_member(&map).is_ok_and(|it| it.next_backup.is_some());
+                    successor = (next.is_some() || has_next).then(|| {
                         node.spawn("seeder", Priority::Bulk, node.clone().prepare_backup(next))
-                    };
-                    successor = self.choose(&map, false).map(prepare);
+                    });
                 }
-                _ => {}
             }
             let give_up_at = heard_at + node.settings.lease;
             let outcome = match link.take() {

@@ -1,9 +1,10 @@
 //! What requests saw and did, and whether some order of them explains it.
 //!
-//! A request counts from when it reaches a node until that node may answer, which is stricter than
-//! what its client can tell.
+//! A request is given less time than its client saw it take, which is stricter and keeps the search
+//! short: a read from when it reached a node until it ran, and a write only the instant of its commit.
+//! One that was never acknowledged has taken effect then, or not at all.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use porcupine_rs::{Model, Operation};
 use tenon_store::TenantId;
@@ -11,8 +12,6 @@ use tenon_store::TenantId;
 use crate::executor::{now, trace};
 use crate::keys::{GROUP_KEYS, Group, Value};
 use crate::machine::SKEW_MS;
-
-const UNKNOWN: i64 = i64::MAX;
 
 /// What one request has done with the keys of one group.
 #[derive(Clone, Debug, Default)]
@@ -68,17 +67,21 @@ impl Event {
 struct Registers;
 
 impl Model for Registers {
-    type State = Keys;
+    /// All that the keys may be.
+    type State = BTreeSet<Keys>;
     type Op = Event;
     type Metadata = ();
 
-    fn init() -> Keys {
-        Keys::default()
+    fn init() -> Self::State {
+        [Keys::default()].into()
     }
 
-    /// One that was never acknowledged has no end, so it can always come last.
-    fn step(keys: &Keys, event: &Event) -> (bool, Keys) {
-        event.apply(*keys).map_or((!event.is_acknowledged, *keys), |keys| (true, keys))
+    fn step(before: &Self::State, event: &Event) -> (bool, Self::State) {
+        let unchanged = before.iter().copied().filter(|_| !event.is_acknowledged);
+        let after = Self::State::from_iter(
+            before.iter().filter_map(|it| event.apply(*it)).chain(unchanged),
+        );
+        (!after.is_empty(), after)
     }
 }
 
@@ -96,23 +99,23 @@ impl History {
         self.ticks
     }
 
-    pub fn record(&mut self, group: (TenantId, Group), call_time: i64, effect: Effect) -> Entry {
+    pub fn record(&mut self, group: (TenantId, Group), came_at: i64, effect: Effect) -> Entry {
+        let (call_time, return_time) = match (effect.writes.is_empty(), effect.version) {
+            (true, _) => (came_at, self.tick()),
+            (false, Some(_)) => (self.tick(), self.tick()),
+            // A clearing has only begun.
+            (false, None) => (self.tick(), i64::MAX),
+        };
         let latest_ms = now().as_millis() as u64 + SKEW_MS;
         let op = Event { effect, latest_ms, is_acknowledged: false };
         let all = self.groups.entry(group).or_default();
-        all.push(Operation {
-            client_id: None,
-            call_time,
-            return_time: UNKNOWN,
-            op,
-            metadata: None,
-        });
+        all.push(Operation { client_id: None, call_time, return_time, op, metadata: None });
         Entry(group, all.len() - 1)
     }
 
     pub fn acknowledge(&mut self, Entry(group, at): Entry) {
         let (tick, all) = (self.tick(), self.groups.get_mut(&group).unwrap());
-        (all[at].return_time, all[at].op.is_acknowledged) = (tick, true);
+        (all[at].return_time, all[at].op.is_acknowledged) = (all[at].return_time.min(tick), true);
         trace!("{group:?} acknowledges number {at}");
     }
 

@@ -35,7 +35,7 @@ impl Group {
 }
 
 /// A decimal number with leading zeros, so that any that is not too long can be incremented.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Value {
     pub number: i64,
     pub expires_at_ms: u64,
