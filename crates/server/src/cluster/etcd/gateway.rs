@@ -18,7 +18,7 @@ use crate::{ClusterConfig, StartError};
 const DEFAULT_PREFIX: &str = "/tenon/";
 
 /// A call fails after this long, so that a lease can still be renewed at another endpoint.
-const CALL_TIME: Duration = Duration::from_secs(1);
+pub const CALL_TIME: Duration = Duration::from_secs(1);
 const CONNECT_TIME: Duration = Duration::from_millis(500);
 
 pub struct Gateway {

@@ -21,7 +21,9 @@ use serde_json::{Value, json};
 use tenon_cluster::{LeaseId, Map, Registry, Soon};
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::Notify;
+use tokio::time::timeout;
 
+use self::gateway::CALL_TIME;
 pub use self::gateway::Gateway;
 
 /// A watch is begun anew this often, since one that has died may only be silent.
@@ -163,9 +165,10 @@ impl Drop for Etcd {
 async fn watch(gateway: Arc<Gateway>, changed: Arc<Notify>) {
     let request = json!({ "create_request": whole_range(&gateway) });
     loop {
-        if let Ok((turn, mut events)) = gateway.open("watch", &request, WATCH_TIME).await {
+        let opened = timeout(CALL_TIME, gateway.open("watch", &request, WATCH_TIME)).await;
+        if let Ok(Ok((turn, mut events))) = opened {
             while gateway.turn() == turn {
-                match tokio::time::timeout(WATCH_PAUSE, events.chunk()).await {
+                match timeout(WATCH_PAUSE, events.chunk()).await {
                     Ok(Ok(Some(_))) => changed.notify_one(),
                     Ok(_) => break,
                     Err(_) => {}
