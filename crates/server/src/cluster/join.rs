@@ -180,7 +180,10 @@ impl Entry<'_> {
     /// Closing would wait for a backup, which a store that is no member never gets.
     fn discard_store(&mut self) {
         if let Some(store) = self.store.take() {
-            store.abandon("it is not in a cluster");
+            match store.mirror().filter(|_| store.is_blank()) {
+                Some(mirror) => mirror.go_alone(),
+                None => store.abandon("the node has not joined its cluster"),
+            }
             _ = store.close();
         }
     }
