@@ -17,6 +17,8 @@ pub struct Standing {
     pub view: AtomicU32,
     /// Whether all that the store had at its start is known to be on its backup.
     is_open: AtomicBool,
+    /// Whether it has asked its backup to take over.
+    pub is_resigning: AtomicBool,
     /// By the world's clock, in microseconds.
     leased_until: AtomicU64,
     promised_until: AtomicU64,
@@ -30,6 +32,7 @@ impl Standing {
         Self {
             view: NO_VIEW.into(),
             is_open: false.into(),
+            is_resigning: false.into(),
             leased_until: micros(leased_at + trusted).into(),
             promised_until: 0.into(),
             trusted,
@@ -67,8 +70,8 @@ impl Node {
     pub fn view(&self) -> Option<u32> {
         let standing = &self.standing;
         let view = standing.view.load(SeqCst);
-        (view != NO_VIEW && standing.is_open.load(SeqCst) && standing.holds_at(self.world.now()))
-            .then_some(view)
+        let is_open = standing.is_open.load(SeqCst) && !standing.is_resigning.load(SeqCst);
+        (view != NO_VIEW && is_open && standing.holds_at(self.world.now())).then_some(view)
     }
 
     /// Whether that is still its view. It is another before any slot is refused or taken up.

@@ -34,7 +34,13 @@ impl Node {
         if !leftovers.is_empty() {
             self.store.drop_strays(&leftovers);
             self.durable().await?;
-            self.insist(|new| new.clear_leftovers(self.id, &leftovers, map.revision)).await;
+            let clear = |new: &mut Map| {
+                new.clear_leftovers(self.id, &leftovers, map.revision);
+                new.revision
+            };
+            // By an earlier map it would drop them again, while they may be arriving.
+            let revision = self.insist(clear).await;
+            self.map_where(|map| map.revision >= revision).await;
         }
         let is_deleted =
             |id: &tenon_store::TenantId| id.0 < map.next_tenant && !map.tenants.contains_key(id);

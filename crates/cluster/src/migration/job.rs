@@ -214,6 +214,8 @@ impl Job {
             tracing::warn!(cause = %trouble, "a move is held up");
         }
         for log in &self.logs {
+            // Moves that each hold a few segments could wait for one another for good.
+            Some(log.lock()).filter(|it| it.is_cramped()).into_iter().for_each(|mut it| it.seal());
             _ = self.relieve(log).await;
         }
         self.node.world.sleep(LONG_PAUSE.min(SHORT_PAUSE.saturating_mul(failures))).await;

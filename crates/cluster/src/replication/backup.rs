@@ -60,6 +60,8 @@ impl Node {
         let (copy, session) = (self.replicas.copy(primary), Session(self.world.random()));
         let mut copy = copy.lock();
         self.check_is_backup(primary)?;
+        // A store that never had a record may join again after it was taken over.
+        self.replicas.hosted.lock().remove(&primary);
         let inventory = copy.replica(self, primary)?.take_stock();
         copy.session = Some((session, 0));
         Ok(reply((session, inventory), Vec::new()))

@@ -26,6 +26,11 @@ impl Link {
         Ok(Self { node: node.clone(), backup: backup.to_owned(), session, count: 0, inventory })
     }
 
+    /// Whether the backup had a copy to take over with, whatever the map says.
+    pub fn has_copy(&self) -> bool {
+        !self.inventory.is_empty()
+    }
+
     /// What the backup must be sent before all else.
     pub fn resync(&self) -> Result<Resync> {
         Ok(Resync::new(&self.node.store, &self.inventory)?)

@@ -7,6 +7,7 @@
 //! ```
 
 use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use futures_lite::future::poll_fn;
@@ -197,7 +198,13 @@ impl Primary<'_> {
             self.resign("its data folder is older than the backup's copy").await;
             return Err(Error::peer("it is ahead"));
         }
-        while let Some(parcel) = resync.next_parcel()? {
+        // A store that cannot be read in part is better than a backup that has lost it all.
+        let has_copy = link.has_copy();
+        let unreadable = |cause: tenon_store::Error| match has_copy {
+            true => Error::Store(cause),
+            false => Error::Peer(cause.to_string()),
+        };
+        while let Some(parcel) = resync.next_parcel().map_err(unreadable)? {
             (node.world.now() < give_up_at)
                 .then_some(())
                 .ok_or_else(|| Error::peer("it is too far behind"))?;
@@ -211,9 +218,12 @@ impl Primary<'_> {
     async fn resign(&self, reason: &str) {
         self.stay_if_failed().await;
         tracing::error!(reason, "the node asks its backup to take over");
+        // Its lease goes on, so that does not keep it from serving once the change has been made.
+        self.node.standing.is_resigning.store(true, SeqCst);
         if self.node.insist(|map| map.take_over(self.node.id).is_ok()).await {
             std::future::pending().await
         }
+        self.node.standing.is_resigning.store(false, SeqCst);
     }
 
     /// A store that has failed, or was closed, keeps the backup that it has.

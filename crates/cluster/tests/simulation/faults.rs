@@ -179,8 +179,7 @@ impl Cluster {
             }
             Fault::LostDisk => {
                 machine.crash(time);
-                machine.state().replace_store();
-                machine.state().shelf.clear();
+                machine.state().lose_disks();
             }
             Fault::TierOutage => {
                 *self.tier.is_down.lock().unwrap() = true;

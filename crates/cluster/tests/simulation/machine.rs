@@ -73,8 +73,8 @@ impl State {
         self.shelf.values().chain([&self.disk])
     }
 
-    pub fn replace_store(&mut self) {
-        (self.disk, self.has_joined) = (formatted_disk(), false);
+    pub fn lose_disks(&mut self) {
+        (self.disk, self.shelf, self.has_joined) = (formatted_disk(), BTreeMap::new(), false);
     }
 }
 
@@ -110,7 +110,7 @@ impl Machine {
             disk.state().restart(has_lost_power);
         }
         if state.exit.take() == Some(Error::Retired) {
-            state.replace_store();
+            state.disk = formatted_disk();
         }
         let machine = self.clone();
         spawn(None, async move {

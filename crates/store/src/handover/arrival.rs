@@ -16,7 +16,7 @@ use rangemap::RangeSet;
 use serde::{Deserialize, Serialize};
 
 use super::{Parts, Span};
-use crate::log::manifest::Event;
+use crate::log::manifest::{Event, Number};
 use crate::marks::Marks;
 use crate::space::Key;
 use crate::txn::Awaiting;
@@ -102,6 +102,8 @@ impl Arrival {
     /// Lets operations go on, once the store has [caught up](Store::catch_up) with every source.
     /// It `is_mixed` unless there is one source, and the store had none of these records before.
     pub fn open(&self, store: &Store, is_mixed: bool) {
+        // The new epoch and time must outlast a crash though no record arrives, so a marker is due.
+        self.parts.keys().for_each(|id| store.core.note(Event::Arriving(id.0, Number::default())));
         let trusted = if is_mixed { Version::first_of(store.core.heap.epoch()).0 } else { 1 };
         self.trusted.store(trusted, SeqCst);
         self.release_all();

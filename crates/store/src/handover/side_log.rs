@@ -63,8 +63,13 @@ impl SideLog {
 
     /// Whether memory is so scarce that it should [`flush_one`](Self::flush_one) before it replays more.
     pub fn is_behind(&self) -> bool {
+        self.lane.has_filled() && self.is_cramped()
+    }
+
+    /// Whether memory is so scarce that it should hold no segment while it waits.
+    pub fn is_cramped(&self) -> bool {
         let core = &self.store.core;
-        self.lane.has_filled() && core.spare_bytes() < core.memory_bytes / SPARE_SHARE
+        core.spare_bytes() < core.memory_bytes / SPARE_SHARE
     }
 
     /// Seals the segment that it is filling.

@@ -111,3 +111,10 @@ pub struct Inventory {
     pub(super) items: BTreeMap<Item, Sum>,
     pub(super) markers: u64,
 }
+
+impl Inventory {
+    /// Whether it has nothing of the store, as after the loss of its disk.
+    pub fn is_empty(&self) -> bool {
+        self.markers == 0
+    }
+}

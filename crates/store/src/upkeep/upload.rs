@@ -18,6 +18,10 @@ impl Upkeep {
     pub fn upload(&self) -> Result<bool> {
         let Some(tier) = self.log.sources.tier.as_deref() else { return Ok(false) };
         self.log.check_writable()?;
+        // Until its replica agrees with it, a member may have a segment that is unknown there, or longer.
+        if !self.log.mirror.has(1) {
+            return Ok(false);
+        }
         let homes: Vec<_> = self.log.homes.lock().0.values().cloned().collect();
         self.recognize(tier, &homes)?;
         self.shrink_cache(&homes);
