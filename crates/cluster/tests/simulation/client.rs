@@ -10,6 +10,7 @@ use tenon_store::engine::NEVER;
 use tenon_store::{Cursor, TenantId, Version};
 
 use crate::cluster::Cluster;
+use crate::coverage::Event;
 use crate::executor::{below, millis, now, one_in, pick, random, run_at, sleep, within};
 use crate::history::Found;
 use crate::keys::{GROUP_KEYS, Group, Value};
@@ -172,9 +173,8 @@ impl Client {
         ballast.sort_unstable();
         let all = Vec::from_iter(0..self.cluster.plan.ballast);
         assert!(ballast == all, "a scan of {tenant:?} has lost or repeated a key: {ballast:?}");
-        if revision != self.cluster.map()?.moved_at {
-            self.cluster.note("a scan went on across a move");
-        }
+        let has_moved = revision != self.cluster.map()?.moved_at;
+        self.cluster.note(Event::ScanAcrossMove, has_moved.into());
         let effects = answers.iter().flat_map(|it| &it.effects);
         Some(effects.map(|(group, it)| ((*group, it.reads[0].0), it.reads[0].1)).collect())
     }

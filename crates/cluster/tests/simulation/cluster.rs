@@ -12,16 +12,17 @@ use tenon_cluster::Map;
 use tenon_store::{Options, Store, TenantId, Version};
 
 use crate::client::Client;
-use crate::coverage::Coverage;
+use crate::coverage::{Coverage, Event};
 use crate::disk::SimulatedTier;
 use crate::etcd::Etcd;
 use crate::executor::{self, below, millis, now, one_in, run_at, sleep, spawn, trace};
-use crate::faults::Faults;
+use crate::faults::{Fault, Faults};
 use crate::history::History;
 use crate::keys::Group;
 use crate::machine::{Machine, SEGMENT_BYTES, State};
 use crate::network::Network;
 use crate::operator::Order;
+use crate::phases::Part;
 
 pub const LEASE: Duration = Duration::from_secs(1);
 /// Whatever takes longer has stopped for good.
@@ -52,24 +53,31 @@ pub struct Plan {
     /// The longest pauses between an operator's orders, and between faults.
     pub order_pause_ms: u64,
     pub fault_pause_ms: u64,
+    /// How long a change of the map mostly takes at most to be noticed.
+    pub watch_ms: u64,
+    /// For how many leases the faults go on.
+    pub leases: u32,
+    pub only_trap: Option<(Part, Fault)>,
     pub sabotage: Option<Sabotage>,
 }
 
 impl Plan {
     fn choose() -> Self {
-        let is_durable = !one_in(10);
         let (ballast, value_bytes) = [(10, 600), (60, 1200), (150, 300), (300, 100)][below(4)];
         Self {
             machines: [2, 3, 3, 3, 4, 5][below(6)],
             tenants: 2 + below(2),
-            is_durable,
+            is_durable: !one_in(10),
             has_faults: true,
             memory_bytes: [14, 18, 60][below(3)] * SEGMENT_BYTES,
-            cache_bytes: (is_durable && !one_in(4)).then(|| [0, 4, 40][below(3)] * SEGMENT_BYTES),
+            cache_bytes: (!one_in(4)).then(|| [0, 4, 40][below(3)] * SEGMENT_BYTES),
             ballast,
             value_bytes,
             order_pause_ms: [300, 600, 1200][below(3)],
             fault_pause_ms: [400, 1000, 2000][below(3)],
+            watch_ms: 3,
+            leases: 7,
+            only_trap: None,
             sabotage: None,
         }
     }
@@ -151,8 +159,9 @@ impl Cluster {
             assert!(instant.1 < 100_000 && now() < LONGEST_RUN, "the run does not end");
         }
         let (known, unknown) = self.history.lock().check();
-        self.coverage.lock().add_events("a request was acknowledged", known);
-        self.coverage.lock().add_events("a write's outcome was unknown", unknown);
+        self.note(Event::Acknowledged, known);
+        self.note(Event::UnknownOutcome, unknown);
+        self.note(Event::Seed, 1);
     }
 
     async fn live(self: Arc<Self>) {
@@ -160,7 +169,10 @@ impl Cluster {
         if self.plan.is_durable {
             spawn(None, self.clone().end_leases());
         }
-        self.machines().for_each(|machine| machine.boot());
+        for machine in self.machines() {
+            machine.boot();
+            sleep(millis(0..20)).await;
+        }
         while self.machines().any(|it| it.node().is_none()) {
             sleep(millis(10..20)).await;
         }
@@ -175,7 +187,7 @@ impl Cluster {
             executor::stall([None, Some(2000), Some(200)][below(3)]);
             spawn(None, self.clone().cause_faults());
         }
-        sleep(7 * LEASE).await;
+        sleep(self.plan.leases * LEASE).await;
 
         trace!("the faults end");
         self.is_calm.store(true, Relaxed);
@@ -215,7 +227,7 @@ impl Cluster {
         name[1..].parse().unwrap()
     }
 
-    pub fn note(&self, event: &'static str) {
-        self.coverage.lock().add_events(event, 1);
+    pub fn note(&self, event: Event, count: u64) {
+        self.coverage.lock().note(event, count);
     }
 }

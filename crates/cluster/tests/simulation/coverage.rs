@@ -1,16 +1,45 @@
 //! What has happened over all seeds, to show that the simulation reaches it.
 
-use std::collections::BTreeMap;
 use std::fmt;
 
 use crate::faults::Fault;
 use crate::phases::Part;
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Event {
+    Seed,
+    Acknowledged,
+    UnknownOutcome,
+    Order,
+    Takeover,
+    ScanAcrossMove,
+    TableCleared,
+    ReadOfBorrowedObject,
+    ObjectDeleted,
+}
+
+impl Event {
+    const ALL: [Self; 9] = {
+        use Event::*;
+        [
+            Seed,
+            Acknowledged,
+            UnknownOutcome,
+            Order,
+            Takeover,
+            ScanAcrossMove,
+            TableCleared,
+            ReadOfBorrowedObject,
+            ObjectDeleted,
+        ]
+    };
+}
+
 #[derive(Default)]
 pub struct Coverage {
     /// How often each part has met each fault.
     met: [[u64; Part::ALL.len()]; Fault::ALL.len()],
-    pub events: BTreeMap<&'static str, u64>,
+    events: [u64; Event::ALL.len()],
 }
 
 impl Coverage {
@@ -18,14 +47,18 @@ impl Coverage {
         self.met[fault as usize][Part::ALL.iter().position(|it| *it == part).unwrap()] += 1;
     }
 
-    pub fn add_events(&mut self, event: &'static str, count: u64) {
-        *self.events.entry(event).or_default() += count;
+    pub fn note(&mut self, event: Event, count: u64) {
+        self.events[event as usize] += count;
     }
 
     pub fn add(&mut self, other: &Self) {
         let counts = self.met.as_flattened_mut().iter_mut().zip(other.met.as_flattened());
         counts.for_each(|(sum, count)| *sum += count);
-        other.events.iter().for_each(|(event, count)| self.add_events(event, *count));
+        self.events.iter_mut().zip(other.events).for_each(|(sum, count)| *sum += count);
+    }
+
+    pub fn never_seen(&self) -> Vec<Event> {
+        Event::ALL.into_iter().filter(|it| self.events[*it as usize] == 0).collect()
     }
 
     pub fn never_met(&self) -> Vec<(Fault, Part)> {
@@ -41,6 +74,9 @@ impl fmt::Display for Coverage {
         for (fault, counts) in Fault::ALL.iter().zip(self.met) {
             writeln!(f, "{:>16} {counts:6?}", format!("{fault:?}"))?;
         }
-        self.events.iter().try_for_each(|(event, count)| writeln!(f, "{count:>10} times {event}"))
+        Event::ALL
+            .iter()
+            .zip(self.events)
+            .try_for_each(|(it, count)| writeln!(f, "{count:>16} {it:?}"))
     }
 }

@@ -9,7 +9,7 @@ use tenon_cluster::{LeaseId, Map, Registry, Soon};
 use tokio::sync::Notify;
 
 use crate::cluster::{Cluster, LEASE};
-use crate::executor::{millis, now, one_in, run_at, sleep, spawn, trace, within};
+use crate::executor::{millis, now, one_in, run_at, sleep, trace, within};
 use crate::machine::Machine;
 
 #[derive(Default)]
@@ -29,12 +29,7 @@ impl Etcd {
         trace!("etcd has {}", describe(&map));
         self.map = Some(Arc::new(map));
         // A watch that misses it is made up for by reading now and then.
-        for watch in self.watches.values().filter(|_| !one_in(20)).cloned() {
-            spawn(None, async move {
-                sleep(millis(0..if one_in(10) { 100 } else { 3 })).await;
-                watch.notify_one();
-            });
-        }
+        self.watches.values().filter(|_| !one_in(20)).for_each(|watch| watch.notify_one());
     }
 }
 
@@ -95,7 +90,10 @@ impl Registry for Machine {
 
     fn changed(&self) -> Soon<'_, ()> {
         let watch = self.cluster.etcd.lock().watches.entry(self.at).or_default().clone();
-        Box::pin(async move { watch.notified().await })
+        Box::pin(async move {
+            watch.notified().await;
+            sleep(millis(0..if one_in(10) { 100 } else { self.cluster.plan.watch_ms })).await;
+        })
     }
 
     fn grant(&self, time: Duration) -> Soon<'_, io::Result<LeaseId>> {

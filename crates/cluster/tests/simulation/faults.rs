@@ -77,8 +77,11 @@ pub fn downtime() -> Duration {
 impl Cluster {
     pub async fn cause_faults(self: Arc<Self>) {
         let kinds = if self.plan.is_durable { Fault::ALL.len() } else { Fault::SPARING };
+        // Some things go wrong only when the same fault comes again and again.
+        let favourite = Fault::ALL[below(kinds)];
         while !self.is_calm() {
-            let trap = (pick(Part::ALL).unwrap(), Fault::ALL[below(kinds)]);
+            let fault = if one_in(3) { favourite } else { Fault::ALL[below(kinds)] };
+            let trap = self.plan.only_trap.unwrap_or((pick(Part::ALL).unwrap(), fault));
             self.faults.lock().trap = Some(trap);
             // Nothing else brings these about.
             if self.plan.is_durable

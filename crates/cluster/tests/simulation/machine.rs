@@ -13,6 +13,7 @@ use tenon_store::{Clock, Options, Store};
 use tokio::sync::Notify;
 
 use crate::cluster::{Cluster, LEASE, Sabotage};
+use crate::coverage::Event;
 use crate::disk::{JOURNAL_BYTES, SimulatedDisk, SyncOf};
 use crate::executor::{self, millis, now, one_in, random, sleep, spawn, trace};
 use crate::faults::Fault;
@@ -111,6 +112,7 @@ impl Machine {
         }
         if state.exit.take() == Some(Error::Retired) {
             state.disk = formatted_disk();
+            self.cluster.note(Event::Takeover, 1);
         }
         let machine = self.clone();
         spawn(None, async move {
@@ -210,7 +212,7 @@ impl Machine {
                 .memory_bytes(plan.memory_bytes),
             false => options.seed(random(0..u64::MAX)).memory_bytes(256 << 20),
         };
-        if let Some(cache_bytes) = plan.cache_bytes {
+        if let Some(cache_bytes) = plan.cache_bytes.filter(|_| plan.is_durable) {
             options = options.shared_tier(Arc::new(self.clone()), cache_bytes);
         }
         Ok((Store::open(options.clone())?, options))

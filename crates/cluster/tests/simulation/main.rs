@@ -23,7 +23,13 @@ mod tier;
 mod verdict;
 
 use cluster::{Plan, Sabotage};
-use coverage::Coverage;
+use coverage::{Coverage, Event};
+use faults::Fault;
+use phases::Part;
+
+/// The usual run has this many seeds, and more until each part has met each fault.
+const USUAL_SEEDS: u64 = 80;
+const MOST_FAILURES: usize = 20;
 
 fn run(seed: u64, adjust: impl FnOnce(&mut Plan) + Send) -> Result<u64, String> {
     cluster::run(seed, adjust, &mut Coverage::default())
@@ -32,43 +38,55 @@ fn run(seed: u64, adjust: impl FnOnce(&mut Plan) + Send) -> Result<u64, String> 
 #[test]
 fn histories_are_linearizable_and_all_comes_to_rest_after_any_faults() {
     let given = std::env::var("TENON_SEEDS").ok();
-    let (start, end) = given.as_deref().unwrap_or("0..150").split_once("..").expect("a range");
-    let mut coverage = Coverage::default();
-    let failures = (start.parse().unwrap()..end.parse().unwrap()).filter_map(|seed: u64| {
-        let failure = cluster::run(seed, |_| {}, &mut coverage).err()?;
-        Some(format!("seed {seed}: {}", failure.lines().next()?))
-    });
-    let failures = Vec::from_iter(failures.take(20));
+    let (start, end) = given.as_deref().unwrap_or("0..1000").split_once("..").expect("a range");
+    let (mut coverage, mut failures) = (Coverage::default(), Vec::new());
+    for seed in start.parse().unwrap()..end.parse().unwrap() {
+        let failure = cluster::run(seed, |_| {}, &mut coverage).err();
+        failures.extend(failure.map(|it| format!("seed {seed}: {}", it.lines().next().unwrap())));
+        let is_enough = given.is_none() && seed >= USUAL_SEEDS && coverage.never_met().is_empty();
+        if is_enough || failures.len() == MOST_FAILURES {
+            break;
+        }
+    }
     println!("{coverage}");
     assert!(failures.is_empty(), "{failures:#?}");
     if given.is_none() {
         assert_eq!(coverage.never_met(), []);
+        assert_eq!(coverage.never_seen(), [] as [Event; 0]);
     }
 }
 
 #[test]
 fn slots_move_with_no_faults() {
-    (0..5).for_each(|seed| _ = run(seed, |plan| plan.has_faults = false).unwrap());
+    for (seed, is_durable) in [(0, true), (1, false)] {
+        run(seed, |plan| (plan.has_faults, plan.is_durable) = (false, is_durable)).unwrap();
+    }
 }
 
 #[test]
 fn a_seed_repeats_exactly() {
-    let digests = || Vec::from_iter((0..5).map(|seed| run(seed, |_| {})));
-    assert_eq!(digests(), digests());
+    let digests = |seeds: [u64; 4]| seeds.map(|seed| run(seed, |_| {}));
+    let (first, mut second) = (digests([0, 1, 2, 3]), digests([3, 2, 1, 0]));
+    second.reverse();
+    assert_eq!(first, second);
 }
 
 #[test]
 fn a_hundred_nodes_do_the_same() {
     let enlarge = |plan: &mut Plan| {
-        (plan.machines, plan.tenants, plan.is_durable) = (100, 30, true);
-        (plan.order_pause_ms, plan.fault_pause_ms) = (200, 300);
+        (plan.machines, plan.tenants, plan.is_durable, plan.leases) = (100, 20, true, 4);
+        (plan.order_pause_ms, plan.fault_pause_ms, plan.watch_ms) = (200, 200, 500);
     };
     run(0, enlarge).unwrap();
 }
 
+/// A node is cut off, and is taken over while clients still reach it.
 fn is_caught(sabotage: Sabotage) -> bool {
-    let mut failures =
-        (0..300).filter_map(|seed| run(seed, |it| it.sabotage = Some(sabotage)).err());
+    let cut_off = |plan: &mut Plan| {
+        (plan.is_durable, plan.only_trap) = (true, Some((Part::Streaming, Fault::Isolation)));
+        plan.sabotage = Some(sabotage);
+    };
+    let mut failures = (0..300).filter_map(|seed| run(seed, cut_off).err());
     failures.any(|failure| failure.contains("is not linearizable"))
 }
 

@@ -9,6 +9,7 @@ use tenon_store::TenantId;
 
 use crate::client::Client;
 use crate::cluster::Cluster;
+use crate::coverage::Event;
 use crate::executor::{below, millis, one_in, pick, random, run_at, sleep, spawn, trace};
 
 #[derive(Clone, Debug)]
@@ -101,7 +102,9 @@ impl Cluster {
             return;
         };
         trace!("n{at} is told to {order:?}");
-        run_at(Some(at), async move { node.change(|map| order.apply(map)).await }).await;
+        let outcome = run_at(Some(at), async move { node.change(|map| order.apply(map)).await });
+        let is_taken = outcome.await == Some(Ok(()));
+        self.note(Event::Order, is_taken.into());
     }
 
     /// Gives each tenant its ballast, whether or not its maker has learnt that it was made.

@@ -8,6 +8,7 @@ use tenon_store::engine::{Abort, Change, Clearing, NEVER, Turn, Txn, with_turn};
 use tenon_store::{Cursor, Error, Tenant, TenantId, Version};
 
 use crate::cluster::Sabotage;
+use crate::coverage::Event;
 use crate::executor::{below, millis, one_in, sleep, trace};
 use crate::history::{Effect, Entry, Found};
 use crate::keys::{BALLAST, GROUP_KEYS, Group, SCRATCH, Value, ballast_key, padded};
@@ -240,7 +241,7 @@ impl Request {
                 }
             }
             if !has_more {
-                self.machine.cluster.note("a table was cleared");
+                self.machine.cluster.note(Event::TableCleared, 1);
                 return Ok(());
             }
             sleep(millis(0..8)).await;

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use tenon_store::Tier;
 
+use crate::coverage::Event;
 use crate::executor::trace;
 use crate::machine::Machine;
 
@@ -18,6 +19,8 @@ impl Tier for Machine {
     }
 
     fn get(&self, name: &str, range: Option<Range<u64>>) -> io::Result<Vec<u8>> {
+        let is_own = self.node().is_none_or(|it| name.starts_with(&it.id().to_string()));
+        self.cluster.note(Event::ReadOfBorrowedObject, u64::from(!is_own && range.is_some()));
         self.cluster.tier.get(name, range)
     }
 
@@ -27,7 +30,7 @@ impl Tier for Machine {
             !self.cluster.listed_objects().contains(name),
             "{name} is deleted, and still listed"
         );
-        self.cluster.note("an object was deleted");
+        self.cluster.note(Event::ObjectDeleted, 1);
         self.cluster.tier.delete(name)
     }
 
