@@ -26,8 +26,8 @@ impl Node {
 
     /// Returns how many objects it has dealt with.
     async fn sweep(&self) -> Result<usize> {
-        let objects = self.store.obsolete_objects(OBJECTS);
-        if objects.is_empty() || !is_still(&self.latest.get()) {
+        let objects = self.objects_to_sweep().unwrap_or_default();
+        if objects.is_empty() {
             return Ok(0);
         }
         let (before, mut listed) = (self.read_map().await?, BTreeSet::new());
@@ -47,6 +47,15 @@ impl Node {
             .iter()
             .try_for_each(|object| self.store.release_object(*object, listed.contains(object)))?;
         self.durable().await.map(|()| objects.len())
+    }
+
+    /// One that the store has borrowed too must wait: if it were freed during a round, that round would
+    /// forget it for good.
+    fn objects_to_sweep(&self) -> Option<Vec<Object>> {
+        let obsolete = self.store.obsolete_objects(usize::MAX);
+        let is_due = !obsolete.is_empty() && is_still(&self.latest.get());
+        let listed = is_due.then(|| self.store.listed_objects())??;
+        Some(obsolete.into_iter().filter(|it| !listed.contains(it)).take(OBJECTS).collect())
     }
 
     pub(crate) async fn say_listed(
