@@ -128,7 +128,8 @@ pub fn run_at<T: Send + 'static, F: Future<Output = T> + Send + 'static>(
 pub fn kill(is_killed: impl Fn(Place) -> bool) {
     let killed: Vec<_> = EXECUTOR.with_borrow_mut(|it| {
         it.paused_until.retain(|place, _| !is_killed(*place));
-        it.tasks.extract_if(.., |_, task| is_killed(task.place)).collect()
+        let ids = it.tasks.iter().filter(|(_, task)| is_killed(task.place)).map(|(id, _)| *id);
+        Vec::from_iter(ids).iter().filter_map(|id| it.tasks.remove(id)).collect()
     });
     drop(killed);
 }
