@@ -77,7 +77,11 @@ impl Lab {
         down.iter().for_each(|node| _ = self.cluster.await_ready(*node));
         self.cluster.settle();
         self.load.await_progress();
-        self.load.take_errors()
+        let errors = self.load.take_errors();
+        errors
+            .first()
+            .inspect(|first| eprintln!("{:9}{} errors, such as {first}", "", errors.len()));
+        errors
     }
 
     /// The same for what it must not notice.
@@ -112,7 +116,7 @@ impl Lab {
         let line = format!("cluster migrate {what} --to {}", self.cluster.nodes[target].name);
         eprintln!("{:9}{line}, from {}", "", self.cluster.nodes[source].name);
         let mut command = self.cluster.command(&self.admin_at(fastrand::usize(..NODES)), &line);
-        let command = Process::spawn(command.stdout(Stdio::null()));
+        let command = Process::spawn(command.stdout(Stdio::null()).stderr(Stdio::null()));
         self.cluster.await_map("a move to begin", |new| new.moved_at > map.moved_at);
         // This only varies where in the move the next thing falls. Any place is right.
         std::thread::sleep(Duration::from_millis(fastrand::u64(..60)));
