@@ -15,8 +15,8 @@ const GROUPS: usize = 256;
 const ACCOUNTS: usize = 4;
 
 /// Together they are more than a node's memory.
-const BALLAST_RECORDS: usize = 2048;
-const BALLAST_BYTES: usize = 16 << 10;
+const BALLAST_RECORDS: usize = 512;
+const BALLAST_BYTES: usize = 64 << 10;
 
 const LEDGER: &str = r#"
 use tenon_sdk::prelude::*;
@@ -89,9 +89,9 @@ impl Books {
     pub async fn open(name: &'static str, url: &str, is_spread: bool) -> Result<Self, Error> {
         let (client, observer) = (Client::connect(url).await?, Client::connect(url).await?);
         client.push("ledger", "ledger.rs", LEDGER).await?;
-        for first in (0..BALLAST_RECORDS).step_by(64) {
+        for first in (0..BALLAST_RECORDS).step_by(16) {
             let mut pipeline = client.table(BALLAST).pipeline();
-            (first..first + 64).for_each(|at| _ = pipeline.put(at.to_string(), ballast(at, 1)));
+            (first..first + 16).for_each(|at| _ = pipeline.put(at.to_string(), ballast(at, 1)));
             pipeline.run().await?.check()?;
         }
         let (transfers, plain, keyed) = Default::default();

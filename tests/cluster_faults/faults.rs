@@ -2,6 +2,9 @@
 
 use std::time::Instant;
 
+use tenon_client::blocking::Client;
+use tenon_store::TenantId;
+
 use crate::lab::{LEASE, Lab, Move, NODES};
 use crate::support::host::Network;
 use crate::take_turn;
@@ -103,6 +106,10 @@ fn pauses_and_partitions_lose_and_double_nothing_and_show_nothing_stale() {
     let _turn = take_turn();
     Network::around(|network| {
         let mut lab = Lab::start(network);
+        lab.survive(
+            "an owner wakes from a pause, and reaches only clients",
+            read_from_the_replaced,
+        );
         for part @ (name, _) in [SOURCE, TARGET] {
             lab.survive(&format!("the {name} is paused"), |lab| {
                 let node = lose(lab, part, |lab, node| lab.cluster.signal(node, "STOP"));
@@ -110,16 +117,13 @@ fn pauses_and_partitions_lose_and_double_nothing_and_show_nothing_stale() {
                 lab.cluster.signal(node, "CONT");
             });
             lab.survive(&format!("the {name} reaches only clients"), |lab| {
-                lose(lab, part, |lab, node| {
-                    lab.cut_from_peers(node);
-                    lab.cut_from_etcd(node);
-                });
-                lab.await_progress();
+                lose(lab, part, Lab::cut_from_all);
+                lab.await_burial();
             });
         }
         lab.survive("the source does not reach etcd", |lab| {
             lose(lab, SOURCE, Lab::cut_from_etcd);
-            lab.await_progress();
+            lab.await_burial();
         });
         lab.survive("the target does not reach its peers", |lab| {
             let moving = lab.begin_move();
@@ -132,4 +136,21 @@ fn pauses_and_partitions_lose_and_double_nothing_and_show_nothing_stale() {
         });
         lab.finish();
     });
+}
+
+/// The node cannot learn that it has been replaced, and the idle client has no reason to ask another.
+fn read_from_the_replaced(lab: &mut Lab) {
+    let before = lab.cluster.settle();
+    let owner = lab.node_of(&before, before.tenants[&TenantId::DEFAULT].holdings[0].owner);
+    let connect = |lab: &Lab, node: usize| {
+        Client::connect(&lab.url_at("default", node % NODES).to_string()).unwrap()
+    };
+    let idle = connect(lab, owner);
+    idle.put("word", "old").unwrap();
+    lab.cluster.signal(owner, "STOP");
+    lab.cut_from_all(owner);
+    lab.await_takeover(owner, &before);
+    connect(lab, owner + 1).put("word", "new").unwrap();
+    lab.cluster.signal(owner, "CONT");
+    assert_eq!(idle.get("word").unwrap().as_deref(), Some(&b"new"[..]));
 }

@@ -11,6 +11,7 @@ use tenon_server::{ClusterConfig, Config, Server};
 
 use crate::support::cluster::Cluster;
 use crate::support::host::{Host, eventually};
+use crate::support::shell::Shell;
 use crate::take_turn;
 
 const SMALL: &str = "--workers 1 --memory 64MiB";
@@ -99,6 +100,36 @@ fn all_nodes_have_the_same_tier_and_the_same_need_of_disks() {
     assert_refused(&mut cluster, 1, &format!("{other} b"), "--durability off, or none");
     spawn_with(&mut cluster, 1, &format!("{second} --shared-tier one"));
     cluster.await_ready(1);
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn with_durability_off_records_move_and_go_with_their_node() {
+    let flags = format!("{SMALL} --durability off --lease 2s");
+    let (_turn, mut cluster) = (take_turn(), Cluster::on_loopback(2, &flags));
+    cluster.start_all();
+    let url = cluster.url("default");
+    cluster.ok_as(&url, "put fruit apple");
+    cluster.ok("cluster migrate default --to b");
+    assert_eq!(cluster.ok_as(&url, "get fruit").trim(), "apple");
+    cluster.kill(1);
+    cluster.start(1);
+    cluster.settle();
+    cluster.ok_as(&url, "put nut hazel");
+    assert_eq!(cluster.ok_as(&url, "scan").lines().count(), 1);
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn a_node_that_waits_for_its_backup_can_be_stopped() {
+    let (_turn, mut cluster) =
+        (take_turn(), Cluster::on_loopback(2, &format!("{SMALL} --lease 5m")));
+    cluster.start_all();
+    (0..2).for_each(|node| cluster.kill(node));
+    cluster.spawn(0);
+    eventually("a second start", || cluster.log(0).matches("is in the cluster").nth(1).map(drop));
+    cluster.stop(0);
+    assert_eq!(fs::read(cluster.path("a.out")).unwrap(), b"");
 }
 
 #[test]
@@ -208,6 +239,28 @@ fn an_embedded_node_that_is_taken_over_joins_again_at_the_same_address() {
     assert_eq!(cluster.ok_as(&url, "get fruit").trim(), "apple");
     let copy = cluster.path(&format!("z/replicas/{old}"));
     eventually("the old store to be deleted", || (!copy.exists()).then_some(()));
+}
+
+#[test]
+fn settings_that_cannot_make_a_node_are_wrong_usage() {
+    let (shell, node) = (Shell::new(), "--node a --etcd 127.0.0.1:1");
+    for (flags, reason) in [
+        ("--node a", "node needs etcd too"),
+        ("--lease 2s", "lease needs etcd too"),
+        ("--etcd 127.0.0.1:1", "etcd needs node too"),
+        ("--etcd 127.0.0.1:1 --node a/b", "--node: \"a/b\" cannot name a node"),
+        ("--node a --etcd ftp://localhost", "neither http nor https"),
+        ("--node a --etcd http://etcd.invalid:1", "--etcd: without TLS, the cluster's key"),
+        (&format!("{node} --etcd-ca ca.pem"), "use https://, or leave them out"),
+        (&format!("{node} --lease 10ms"), "--lease: a lease lasts from"),
+        (&format!("{node} --listen 0.0.0.0:0 --allow-plaintext"), "give --advertise"),
+        (&format!("{node} --peer-listen 0.0.0.0:0"), "--peer-listen: without TLS"),
+        (&format!("{node} --peer-listen 127.0.0.1:7411"), "cannot both listen"),
+    ] {
+        let said = shell.fails(2, &format!("serve --check {flags}"));
+        assert!(said.contains(reason), "{flags}: {said}");
+    }
+    shell.ok(&format!("serve --check {node}"));
 }
 
 /// All that comes back until the other side closes.

@@ -23,7 +23,6 @@ pub struct Lab {
     pub cluster: Cluster,
     network: Network,
     _s3: S3,
-    admin: Url,
     moves: usize,
     began: Instant,
 }
@@ -59,8 +58,8 @@ impl Lab {
             let flag = if is_spread { "--spread" } else { "" };
             (name, cluster.ok(&format!("tenant create {name} {flag}")).trim().to_owned(), is_spread)
         });
-        let (load, admin) = (Load::start(tenants), cluster.url("admin"));
-        let mut lab = Self { load, cluster, network, _s3: s3, admin, moves: 0, began };
+        let load = Load::start(tenants);
+        let mut lab = Self { load, cluster, network, _s3: s3, moves: 0, began };
         lab.unnoticed("the start", |_| {});
         lab
     }
@@ -115,7 +114,8 @@ impl Lab {
         };
         let line = format!("cluster migrate {what} --to {}", self.cluster.nodes[target].name);
         eprintln!("{:9}{line}, from {}", "", self.cluster.nodes[source].name);
-        let mut command = self.cluster.command(&self.admin_at(fastrand::usize(..NODES)), &line);
+        let mut command =
+            self.cluster.command(&self.url_at("admin", fastrand::usize(..NODES)), &line);
         let command = Process::spawn(command.stdout(Stdio::null()).stderr(Stdio::null()));
         self.cluster.await_map("a move to begin", |new| new.moved_at > map.moved_at);
         // This only varies where in the move the next thing falls. Any place is right.
@@ -125,8 +125,11 @@ impl Lab {
 
     /// It may come too late, which is no failure of the cluster's.
     pub fn cancel(&self, through: usize) {
-        let output =
-            self.cluster.command(&self.admin_at(through), "cluster cancel").output().unwrap();
+        let output = self
+            .cluster
+            .command(&self.url_at("admin", through), "cluster cancel")
+            .output()
+            .unwrap();
         eprint!("{:9}{}", "", String::from_utf8_lossy(&[output.stdout, output.stderr].concat()));
     }
 
@@ -134,6 +137,16 @@ impl Lab {
     pub fn await_takeover(&mut self, node: usize, before: &Map) {
         let store = before.find(&self.cluster.nodes[node].name).unwrap();
         self.cluster.await_map("a takeover", |map| map.nodes().all(|(id, _)| id != store));
+    }
+
+    /// Waits until all has been moved out of the stores that were taken over.
+    pub fn await_burial(&mut self) {
+        self.cluster.await_map("a burial", |map| map.nodes().count() == map.members.len());
+    }
+
+    pub fn cut_from_all(&mut self, node: usize) {
+        self.cut_from_peers(node);
+        self.cut_from_etcd(node);
     }
 
     pub fn cut_from_peers(&mut self, node: usize) {
@@ -156,11 +169,12 @@ impl Lab {
         assert!(logs.split(' ').any(has_lent), "no move has met a cold record");
     }
 
-    fn admin_at(&self, node: usize) -> Url {
-        Url { address: self.cluster.nodes[node].address.to_string(), ..self.admin.clone() }
+    /// That of `admin` or `default`.
+    pub fn url_at(&self, name: &str, node: usize) -> Url {
+        Url { address: self.cluster.nodes[node].address.to_string(), ..self.cluster.url(name) }
     }
 
-    fn node_of(&self, map: &Map, store: StoreId) -> usize {
+    pub fn node_of(&self, map: &Map, store: StoreId) -> usize {
         self.cluster.nodes.iter().position(|it| it.name == map.members[&store].card.name).unwrap()
     }
 }

@@ -7,6 +7,7 @@ mod support {
     pub mod etcd;
     pub mod host;
     pub mod s3;
+    pub mod shell;
 }
 
 mod books;
