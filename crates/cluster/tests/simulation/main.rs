@@ -82,12 +82,12 @@ fn a_hundred_nodes_do_the_same() {
 
 /// A node is cut off, and is taken over while clients still reach it.
 fn is_caught(sabotage: Sabotage) -> bool {
-    let cut_off = |plan: &mut Plan| {
-        (plan.is_durable, plan.only_trap) = (true, Some((Part::Streaming, Fault::Isolation)));
-        plan.sabotage = Some(sabotage);
+    let run = |seed, sabotage| {
+        let trap = Some((Part::Streaming, Fault::Isolation));
+        run(seed, |it| (it.is_durable, it.only_trap, it.sabotage) = (true, trap, sabotage))
     };
-    let mut failures = (0..300).filter_map(|seed| run(seed, cut_off).err());
-    failures.any(|failure| failure.contains("is not linearizable"))
+    let shows = |seed| run(seed, Some(sabotage)).is_err_and(|it| it.contains("not linearizable"));
+    (0..300).any(|seed| shows(seed) && run(seed, None).is_ok())
 }
 
 #[test]

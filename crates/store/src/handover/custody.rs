@@ -132,7 +132,8 @@ impl Tenant {
         let version = || self.newest(key, turn).map_or(Version::ABSENT, |it| it.stored.version());
         let passes =
             access == Access::Write || version() >= trusted || arrival.knows(self.id(), key);
-        (!passes).then_some(Bar::Awaited(arrival))
+        // Last: once it is closed, what is said to have come may not have been replayed.
+        (!passes || arrival.is_closed()).then_some(Bar::Awaited(arrival))
     }
 }
 
