@@ -123,7 +123,7 @@ impl Cluster {
         map.nodes().filter(|(id, member)| *id != self.node.id() && member.is_live())
     }
 
-    /// For how long a node may be silent before it is taken over.
+    /// For how long any node may be silent before it is taken over.
     pub fn lease(&self) -> Duration {
         self.node.map().members.values().map(|it| it.lease_time).max().unwrap_or(PROMPTLY)
     }

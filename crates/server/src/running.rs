@@ -142,6 +142,7 @@ impl Running {
         // The workers bound their own wait. The others may be waiting for the backup.
         cluster.in_time(|| drop(exporter));
         drop(pool);
+        control.relay.iter().for_each(Relay::finish_changes);
         cluster.begin_stop();
         cluster.in_time(|| drop(threads));
         cluster.close()

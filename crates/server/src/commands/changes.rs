@@ -46,6 +46,14 @@ pub fn subject<'a>(asker: &'a Identity, command: &'a Command) -> Option<&'a str>
 }
 
 impl Relay {
+    /// Takes no more changes, and lets those under way be confirmed. It is brief, so that a node
+    /// can restart within its lease.
+    pub fn finish_changes(&self) {
+        if let Some(mut is_closed) = self.is_closed.try_write_for(self.cluster.lease() / 4) {
+            *is_closed = true;
+        }
+    }
+
     /// Waits for an owner, if there is none that can take it now.
     pub(super) fn pass_to_owner(
         &self,
@@ -120,14 +128,18 @@ impl Relay {
         let unexpected = || Error::new(ErrorKind::Invalid, "the command changes no tenant");
         let name = subject(asker, &command).ok_or_else(unexpected)?.to_owned();
         let is_deletion = matches!(command, Command::DeleteTenant { .. });
-        let mut tenure = Some(self.catalog.tenure()?);
+        let begin = || {
+            let open = self.is_closed.try_read().filter(|is_closed| !**is_closed);
+            Ok::<_, Failure>((open.ok_or_else(stopping)?, self.catalog.tenure()?))
+        };
+        let mut tenure = Some(begin()?);
         let outcome = match command {
             Command::Push { name, file_name, source } => {
                 // A build may take a minute, and must not keep the catalog from changing hands.
                 let mut lost = None;
                 tenure = None;
                 let pushed = control.push(asker.grant()?, &name, &file_name, &source, || {
-                    self.catalog.tenure().map(|it| tenure = Some(it)).map_err(|cause| {
+                    begin().map(|it| tenure = Some(it)).map_err(|cause| {
                         lost = Some(cause);
                         Error::new(ErrorKind::Unavailable, "the catalog is changing hands")
                     })
@@ -138,7 +150,7 @@ impl Relay {
             _ => control.carry_out_here(asker, command),
         };
         // One that has failed may have got halfway.
-        let edition = tenure.map(|tenure| tenure.end(&name));
+        let (_open, edition) = tenure.map(|(open, tenure)| (open, tenure.end(&name))).unzip();
         let answer = outcome?;
         edition.map_or(Ok(()), |edition| self.catalog.confirm(edition))?;
         if is_deletion {

@@ -39,8 +39,7 @@ impl Logs {
     ) -> Result<Vec<LogLine>, Error> {
         let tenant = grant.tenant.id();
         // From the start it is joined anew, since the extension may have been removed in between.
-        let kept = self.take(tenant, name).filter(|_| from > 0);
-        let mut joined = kept.unwrap_or_else(|| Joined { next_number: from, ..Joined::default() });
+        let mut joined = self.take(tenant, name).filter(|_| from > 0).unwrap_or_default();
         let own = grant.extensions.logs(name, joined.cursor(own_id))?;
         let answers =
             others.ask(|id| Command::ExtensionLogs { name: name.into(), from: joined.cursor(id) });
@@ -80,7 +79,7 @@ impl Joined {
         new.sort_by_key(|line| line.at_ms);
         for line in new {
             self.lines.push_back(LogLine { number: self.next_number, ..line });
-            self.next_number = self.next_number.saturating_add(1);
+            self.next_number += 1;
         }
         self.lines.drain(..self.lines.len().saturating_sub(LINES));
     }

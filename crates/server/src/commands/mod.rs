@@ -18,7 +18,7 @@ mod sums;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tenon_cluster::{Member, StoreId};
@@ -38,6 +38,8 @@ use crate::tenants::{Credential, Tenants};
 pub struct Relay {
     cluster: Arc<Cluster>,
     catalog: Arc<Catalog>,
+    /// Each change has it shared until it is confirmed. It is set when the node is to stop.
+    is_closed: RwLock<bool>,
     logs: logs::Logs,
     pulse: Mutex<load::Pulse>,
     shares: Mutex<shares::Shares>,
@@ -75,8 +77,8 @@ impl Relay {
     /// Returns when the node has caught up with the catalog, or has given up waiting for that.
     pub fn join(cluster: &Arc<Cluster>, tenants: &Arc<Tenants>) -> Result<Self, Error> {
         let (catalog, cluster) = (Catalog::join(cluster, tenants)?, cluster.clone());
-        let (logs, pulse, shares) = Default::default();
-        Ok(Self { cluster, catalog, logs, pulse, shares })
+        let (is_closed, logs, pulse, shares) = Default::default();
+        Ok(Self { cluster, catalog, is_closed, logs, pulse, shares })
     }
 
     /// Begins to answer other nodes.

@@ -10,7 +10,7 @@ use super::{Relay, Request};
 use crate::cluster::Topic;
 use crate::control::Control;
 use crate::grant::Grant;
-use crate::remote::{Failure, PROMPTLY, map_error};
+use crate::remote::{Failure, PROMPTLY, map_error, stopping};
 
 impl Relay {
     pub(super) fn migrate(
@@ -100,7 +100,7 @@ impl Relay {
     pub(super) fn forget(&self, node: &str, may_lose_data: bool) -> Result<(), Error> {
         let cluster = &self.cluster;
         let map = cluster.wait(cluster.patience(), cluster.node.read_map());
-        let map = map.ok_or_else(crate::remote::stopping)?.map_err(map_error)?;
+        let map = map.ok_or_else(stopping)?.map_err(map_error)?;
         // Of a node that has come back with a new store, it is the old one that is gone.
         let named = map.members.iter().filter(|(_, member)| member.card.name == node);
         let Some((&store, member)) = named.min_by_key(|(_, member)| member.is_live()) else {

@@ -6,21 +6,23 @@ use std::collections::BTreeMap;
 use serde::de::DeserializeOwned;
 use tenon_cluster::{Map, Placement, StoreId};
 use tenon_protocol::control::{Command, ExtensionInfo, TenantInfo};
-use tenon_protocol::monitor::{CallList, SlowCall};
+use tenon_protocol::monitor::{CallInfo, CallList, SlowCall};
 use tenon_protocol::{Error, ErrorKind, Quota};
 use tenon_store::Usage;
 
 use super::shares::{is_unsettled, keepers, sum_apart};
 use super::{Relay, Request};
 use crate::calls;
+use crate::cluster::Topic;
 use crate::control::{Answer, Control};
 use crate::grant::{Grant, Identity};
-use crate::remote::{Failure, PROMPTLY};
+use crate::remote::{Failure, PROMPTLY, for_each_node};
+use crate::tenants::Credential;
 
 /// The nodes that one command concerns.
 pub struct Audience<'a> {
     relay: &'a Relay,
-    asker: crate::tenants::Credential,
+    asker: Credential,
     map: &'a Map,
     /// That of the one tenant which it is about. With none, all nodes are asked.
     placement: Option<&'a Placement>,
@@ -35,10 +37,9 @@ impl Audience<'_> {
         let cluster = &self.relay.cluster;
         let is_concerned = |id: &StoreId| self.placement.is_none_or(|it| keepers(it).contains(id));
         let nodes = cluster.others(self.map).filter(|(id, _)| is_concerned(id));
-        crate::remote::for_each_node(nodes, |id, node| {
+        for_each_node(nodes, |id, node| {
             let request = Request::Local(self.asker.clone(), command(id));
-            let answer: Answer =
-                cluster.ask((node, crate::cluster::Topic::Commands), &request, 2 * PROMPTLY)?;
+            let answer: Answer = cluster.ask((node, Topic::Commands), &request, 2 * PROMPTLY)?;
             Ok(answer.read()?)
         })
     }
@@ -134,7 +135,7 @@ impl Relay {
 }
 
 fn kill_elsewhere(audience: &Audience, kill: &Command, mut error: Error) -> Result<Answer, Error> {
-    for (_, outcome) in audience.ask::<tenon_protocol::monitor::CallInfo>(|_| kill.clone()) {
+    for (_, outcome) in audience.ask::<CallInfo>(|_| kill.clone()) {
         match outcome {
             Ok(call) => return Ok(Answer::with(call)),
             Err(Failure::Refusal(..)) => {}
