@@ -126,18 +126,17 @@ fn changes_wait_for_a_failover_a_restart_and_a_drain_of_the_owner() {
 #[test]
 #[ignore = "needs etcd"]
 fn a_node_that_cannot_catch_up_lets_no_tenant_in_until_the_owner_is_forgotten() {
-    let mut lab = Lab::start(2);
+    let mut lab = Lab::start(3);
     let (url, shop) = lab.tenant("shop", "a");
     shop.put("key", "value").unwrap();
-    lab.kill(B);
-    lab.await_map("a to go on without a backup", |map| map.node("a").unwrap().1.backup.is_none());
-    lab.kill(A);
-    lab.start(B);
+    let last = if lab.status("").nodes[A].backup.as_deref() == Some("b") { C } else { B };
+    [A, B, C].into_iter().for_each(|node| lab.kill(node));
+    lab.start(last);
     assert_eq!(lab.refusals(&url), [Some(ErrorKind::Unavailable)]);
     lab.refused("tenant list", "has not reached the owner of the catalog");
     lab.refused("cluster forget a", "--lose-data");
     lab.ok("cluster forget a --lose-data");
-    let shop = eventually("the node to own the catalog", || lab.connect(B, &url).ok());
+    let shop = eventually("the node to own the catalog", || lab.connect(last, &url).ok());
     assert_eq!(shop.get("key").unwrap(), None);
 }
 
@@ -166,4 +165,21 @@ fn a_node_that_joins_late_gets_more_tenants_than_fit_a_page() {
     lab.start(B);
     assert_eq!(lab.operator(B).list_tenants().unwrap().len(), urls.len() + 1);
     assert_eq!(lab.refusals(&urls[999]), [None; 2]);
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn a_function_loaded_through_one_nodes_door_runs_on_another() {
+    let mut lab = Lab::prepare(2, "");
+    let door = lab.nodes[B].host.free_address();
+    lab.nodes[B].flags += &format!(" --resp {door}");
+    lab.start_all();
+    let (url, shop) = lab.tenant("shop", "a");
+    let redis = redis::Client::open(format!("redis://shop:{}@{door}", url.token.0)).unwrap();
+    let mut redis = redis.get_connection().unwrap();
+    let code = format!("#!rust name=app\n{}", version(7));
+    redis::cmd("FUNCTION").arg("LOAD").arg(code).exec(&mut redis).unwrap();
+    assert_eq!(shop.call::<u64>("app.get", ()), Ok(7));
+    redis::cmd("FUNCTION").arg("FLUSH").exec(&mut redis).unwrap();
+    assert_eq!(shop.call::<u64>("app.get", ()).unwrap_err().kind(), ErrorKind::NotFound);
 }

@@ -6,8 +6,10 @@ mod support {
     pub mod cluster;
     pub mod etcd;
     pub mod host;
+    pub mod shell;
 }
 
+mod alone;
 mod catalog;
 mod lab;
 mod moves;

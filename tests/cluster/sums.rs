@@ -1,5 +1,7 @@
 //! What tenants use, may use and run is seen as a whole, from any node.
 
+use std::io::{Read, Write};
+use std::net::TcpStream;
 use std::thread;
 
 use tenon_client::blocking::Client;
@@ -112,5 +114,21 @@ fn a_node_leaves_the_rate_to_another_that_uses_all_of_it() {
     eventually("b to refuse", || {
         passed(A, 1000);
         (passed(B, 1) == 0).then_some(())
+    });
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn a_nodes_metrics_tell_of_the_cluster() {
+    let mut lab = Lab::prepare(2, "");
+    let address = lab.nodes[A].host.free_address();
+    lab.nodes[A].flags += &format!(" --metrics {address}");
+    lab.start_all();
+    eventually("the metrics of a settled cluster", || {
+        let (mut socket, mut page) = (TcpStream::connect(address).unwrap(), String::new());
+        socket.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").unwrap();
+        socket.read_to_string(&mut page).unwrap();
+        let has = |metric: &&str| page.contains(&format!("\ntenon_cluster_{metric}\n"));
+        ["nodes 2", "down_nodes 0", "backup_whole 1", "moves 0"].iter().all(has).then_some(())
     });
 }

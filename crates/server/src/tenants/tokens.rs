@@ -23,11 +23,13 @@ pub struct Credential {
 
 impl Tenants {
     pub fn sign_in(&self, name: &str, token: &Token) -> Result<Identity, Error> {
-        // The operator may be needed to end that, and is kept from all else.
-        if name != OPERATOR {
-            self.check_not_behind()?;
+        // In this order, so that what is found is never older than the verdict.
+        let (verdict, outcome) = (self.check_not_behind(), self.identify(name, hash(token)));
+        match outcome {
+            // The operator may be needed to get the node going, and is kept from all else.
+            Ok(Identity::Operator(_)) => outcome,
+            _ => verdict.and(outcome),
         }
-        self.identify(name, hash(token))
     }
 
     pub fn credential(&self, identity: &Identity) -> Result<Credential, Error> {
