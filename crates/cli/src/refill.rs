@@ -57,7 +57,7 @@ impl<'a> Refill<'a> {
     /// Brings `saved` back under `name`, and prints its URL if it has a new token.
     pub fn restore(&self, saved: &SavedTenant, name: &String) -> Result<()> {
         let failed = || format!("tenant {name:?} was not restored");
-        let url = self.claim(name).with_context(failed)?;
+        let url = self.claim(name, saved.is_spread).with_context(failed)?;
         // The server must know the token of `default`, to keep it in `default.url`.
         let keeps_token = *name == saved.name && name != DEFAULT;
         let before = self.operator.tenant_info(name).with_context(failed)?.quotas;
@@ -89,8 +89,10 @@ impl<'a> Refill<'a> {
     }
 
     /// Returns the only URL of an empty tenant, so that nobody else sees it half filled.
-    fn claim(&self, name: &String) -> Result<Url> {
-        if name != DEFAULT {
+    fn claim(&self, name: &String, is_spread: bool) -> Result<Url> {
+        if name != DEFAULT && is_spread {
+            return Ok(self.operator.create_spread_tenant(name, Default::default())?);
+        } else if name != DEFAULT {
             return Ok(self.operator.create_tenant(name)?);
         }
         let url = self.operator.rotate_token(name)?;
