@@ -81,7 +81,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let store = Store::open(Options::default().folder(folder.path())).unwrap();
         let mut backups = Backups::default();
-        let [idle, used] = [(); 2].map(|()| backups.begin(&store).unwrap().id);
+        let [idle, used] = [(); 2].map(|()| backups.begin(&store, None).unwrap().id);
         let between = Instant::now();
         backups.read(used, BACKUP_MANIFEST).unwrap();
 
