@@ -166,6 +166,4 @@ pub fn value_of<'a>(found: Found<'a>) -> &'a [u8] {
 }
 
 #[cold]
-pub fn refusal(error: tenon_store::Error) -> Refusal {
-    store_error(error).into()
-}
+pub fn refusal(error: tenon_store::Error) -> Refusal { store_error(error).into() }
