@@ -34,6 +34,21 @@ pub enum Request<'a> {
     Call { function: &'static Function, args: List<'a> },
 }
 
+impl<'a> Request<'a> {
+    /// The key whose slot it goes by.
+    pub fn routing_key(self) -> &'a [u8] {
+        match self {
+            Self::Get { key, .. }
+            | Self::Put { key, .. }
+            | Self::Delete { key }
+            | Self::Increment { key } => key,
+            Self::GetMany { keys: mut list } | Self::Call { args: mut list, .. } => {
+                list.next().unwrap_or_default()
+            }
+        }
+    }
+}
+
 /// A reply that is not an error. As in a script's, a `bool` is 0 or 1, and a list of tuples is flat.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Answer<'a> {

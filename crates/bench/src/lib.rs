@@ -30,6 +30,7 @@ mod target;
 mod workload;
 
 pub use bench::{Bench, run};
+pub use driver::TIMELINE_STEP;
 pub use interrupt::Interrupt;
 pub use options::{Distribution, Options, Password, Via, WorkloadName, parse_duration};
 pub use report::{Latency, Report};

@@ -20,6 +20,9 @@ pub struct Report {
     /// The share of its time that the generator had work to do; near 1, it may be the bottleneck.
     /// Unknown through the async client.
     pub generator_busy: Option<f64>,
+    /// With `--follow`, the operations finished in each 10 ms.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub timeline: Vec<u64>,
     /// What was run.
     pub settings: Options,
 }
@@ -47,6 +50,7 @@ impl Report {
             operations: tally.measured,
             latency_us: Latency { p50, p90, p99, p999, max },
             generator_busy: (!options.client).then_some(busy.min(1.0)),
+            timeline: tally.timeline,
             settings: Options { records, resp_auth: None, ..options.clone() },
         }
     }

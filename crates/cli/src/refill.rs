@@ -170,12 +170,12 @@ fn send(
         add(&mut pipeline, key, record)?;
         records += 1;
         if unsent.add(key, record) {
-            mem::replace(&mut pipeline, client.pipeline()).run()?.check()?;
+            mem::replace(&mut pipeline, client.pipeline()).run_by_node()?.check()?;
             unsent = BatchSize::default();
             bar.set_position(records);
         }
         Ok(())
     })?;
-    pipeline.run()?.check()?;
+    pipeline.run_by_node()?.check()?;
     Ok(records)
 }

@@ -28,6 +28,47 @@ impl TenonCodec {
         }
     }
 
+    /// Appends a request that [`encode_alone`](Self::encode_alone) has made.
+    pub fn append(&mut self, out: &mut Vec<u8>, request: &[u8]) {
+        self.open_frame(out, Kind::Batch);
+        out.extend_from_slice(request);
+    }
+
+    /// Appends a request, in no frame.
+    #[inline(always)]
+    pub fn encode_alone(out: &mut Vec<u8>, id: RequestId, session: Session, request: Request) {
+        let table = Table::DEFAULT;
+        let operation = match request {
+            Request::Get { table, key } => Operation::Get { table, key },
+            Request::GetMany { keys } => Operation::GetMany { table, keys },
+            Request::Put { table, key, value, ttl_ms } => {
+                let expiry = ttl_ms.map_or(Expiry::Never, Expiry::AfterMs);
+                Operation::Put { table, key, value, expiry, if_version: None }
+            }
+            Request::Delete { key } => Operation::Delete { table, key },
+            Request::Increment { key } => Operation::Increment { table, key, delta: 1 },
+            Request::Call { function, args } => Operation::Call {
+                function: function.name.as_bytes(),
+                args,
+                manner: Default::default(),
+            },
+        };
+        tenon_protocol::Request { id, session, operation }.encode(out);
+    }
+
+    /// A reply that is an error is a failure.
+    #[inline(always)]
+    pub fn answer(reply: Reply<'_>) -> Result<Answer<'_>> {
+        let encoded = reply.result().context("the server refused a request")?;
+        // Nearly every reply is one value, which so stays in registers.
+        if let [tag::BYTES, a, b, c, d, value @ ..] = encoded
+            && u32::from_le_bytes([*a, *b, *c, *d]) as usize == value.len()
+        {
+            return Ok(Answer::Bytes(value));
+        }
+        answer(encoded).context("wrong reply: no workload expects its form")
+    }
+
     /// Takes the next reply off the front of `input`, if its whole frame has arrived.
     #[inline(always)]
     pub fn reply<'a>(&mut self, input: &mut &'a [u8]) -> Result<Option<Reply<'a>>> {
@@ -51,23 +92,7 @@ impl Codec for TenonCodec {
     #[inline(always)]
     fn encode(&mut self, out: &mut Vec<u8>, id: RequestId, session: Session, request: Request) {
         self.open_frame(out, Kind::Batch);
-        let table = Table::DEFAULT;
-        let operation = match request {
-            Request::Get { table, key } => Operation::Get { table, key },
-            Request::GetMany { keys } => Operation::GetMany { table, keys },
-            Request::Put { table, key, value, ttl_ms } => {
-                let expiry = ttl_ms.map_or(Expiry::Never, Expiry::AfterMs);
-                Operation::Put { table, key, value, expiry, if_version: None }
-            }
-            Request::Delete { key } => Operation::Delete { table, key },
-            Request::Increment { key } => Operation::Increment { table, key, delta: 1 },
-            Request::Call { function, args } => Operation::Call {
-                function: function.name.as_bytes(),
-                args,
-                manner: Default::default(),
-            },
-        };
-        tenon_protocol::Request { id, session, operation }.encode(out);
+        Self::encode_alone(out, id, session, request);
     }
 
     fn seal(&mut self, out: &mut Vec<u8>) {
@@ -79,14 +104,7 @@ impl Codec for TenonCodec {
     #[inline(always)]
     fn decode<'a>(&mut self, input: &mut &'a [u8]) -> Result<Option<(RequestId, Answer<'a>)>> {
         let Some(reply) = self.reply(input)? else { return Ok(None) };
-        let encoded = reply.result().context("the server refused a request")?;
-        // Nearly every reply is one value, which so stays in registers.
-        if let [tag::BYTES, a, b, c, d, value @ ..] = encoded
-            && u32::from_le_bytes([*a, *b, *c, *d]) as usize == value.len()
-        {
-            return Ok(Some((reply.id, Answer::Bytes(value))));
-        }
-        Ok(Some((reply.id, answer(encoded).context("wrong reply: no workload expects its form")?)))
+        Ok(Some((reply.id, Self::answer(reply)?)))
     }
 }
 

@@ -46,16 +46,21 @@ pub struct Turn {
 }
 
 /// An open loop's timetable: the run's operations are evenly spaced, and dealt to the connections.
-struct Schedule {
+pub struct Schedule {
     next: u64,
     step: u64,
     gap_ns: f64,
 }
 
 impl Schedule {
+    /// Every `step`th of `rate` operations a second, from the `first` on.
+    pub fn new(rate: u32, (first, step): (u64, u64)) -> Self {
+        Self { next: first, step, gap_ns: 1e9 / f64::from(rate) }
+    }
+
     /// Takes the next operation if it is due, and says since when.
     #[inline(always)]
-    fn take_due(&mut self, now_ns: u64) -> Option<u64> {
+    pub fn take_due(&mut self, now_ns: u64) -> Option<u64> {
         let due_ns = Some((self.next as f64 * self.gap_ns) as u64).filter(|due| *due <= now_ns)?;
         self.next += self.step;
         Some(due_ns)
@@ -80,11 +85,7 @@ impl<'w, W: Workload, C: Codec> Lane<'w, W, C> {
             is_tenant_per_batch: plan.options.tenant_per_batch,
             slots: (0..plan.depth()).map(|_| None).collect(),
             free: (0..plan.depth()).map(RequestId).collect(),
-            schedule: rate.map(|rate| Schedule {
-                next: turn.first,
-                step: turn.step,
-                gap_ns: 1e9 / f64::from(rate),
-            }),
+            schedule: rate.map(|rate| Schedule::new(rate, (turn.first, turn.step))),
             heard_ns: 0,
         }
     }

@@ -1,5 +1,6 @@
 //! Runs a workload against a target: shares out the connections, and watches the threads.
 
+mod follow;
 mod lane;
 mod spin;
 mod tally;
@@ -13,7 +14,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use indicatif::HumanCount;
-pub use tally::Tally;
+pub use tally::{TIMELINE_STEP, Tally};
 
 use crate::codec::EchoCodec;
 use crate::exchange::Composer;
@@ -54,6 +55,9 @@ impl<W: Workload> Job for W {
         match target {
             Target::Tenon(tenants) if plan.options.client && plan.phase == Phase::Measure => {
                 tasks::drive(&self, tenants, plan)
+            }
+            Target::Tenon(tenants) if plan.options.follow && plan.phase == Phase::Measure => {
+                follow::drive(&*self, tenants, plan)
             }
             Target::Tenon(tenants) => match (&plan.options.door, plan.phase) {
                 (Some(door), Phase::Measure) => spin::drive(&*self, plan, |one| {

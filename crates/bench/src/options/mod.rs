@@ -112,6 +112,10 @@ pub struct Options {
     #[arg(long, conflicts_with_all = ["rate", "resp", "echo"])]
     pub client: bool,
 
+    /// On a cluster: follow slots as they move, and give the replies of each 10 ms in the JSON
+    #[arg(long, conflicts_with_all = ["client", "door", "resp", "echo", "tenant_per_batch"])]
+    pub follow: bool,
+
     /// Measure through the server's Redis door, at this address
     #[arg(long, value_name = "HOST:PORT", conflicts_with_all = ["client", "resp", "echo"])]
     pub door: Option<String>,

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use tenon_client::Tls;
 use tenon_client::blocking::Client;
 use tenon_protocol::control::{self, Command, OPERATOR};
-use tenon_protocol::{ErrorKind, RequestId, Session, Url};
+use tenon_protocol::{ErrorKind, RequestId, Routes, Session, Url};
 
 use super::{Opened, resp};
 use crate::codec::{RespCodec, TenonCodec};
@@ -99,6 +99,20 @@ impl Tenants {
         by_node.into_iter().map(|(address, tenants)| self.connect_to(&address, tenants)).collect()
     }
 
+    /// Opens a connection of all the tenants to each node, or to the one server, and gives each with its address.
+    pub fn connect_everywhere(&self) -> Result<Vec<(String, Opened<TenonCodec>)>> {
+        let nodes = self.client.routes()?.nodes.into_iter().map(|node| node.address);
+        let addresses = nodes.chain((!self.is_cluster).then(|| self.urls[0].address.clone()));
+        let open = |address: String| {
+            Ok((address.clone(), self.connect_to(&address, (0..self.urls.len() as u32).collect())?))
+        };
+        addresses.map(open).collect()
+    }
+
+    pub fn routes(&self, tenant: u32) -> Result<Routes> {
+        Ok(self.client.sign_in(&self.urls[tenant as usize])?.routes()?)
+    }
+
     /// Where a tenant's records are now.
     fn address_of(&self, tenant: u32) -> Result<String> {
         if !self.is_cluster {
@@ -111,7 +125,7 @@ impl Tenants {
         let owner = client.routes()?.nodes.into_iter().find(|node| node.slots.is_all());
         owner.map(|owner| owner.address).with_context(|| {
             format!(
-                "\"{}\" is on several nodes; load it while it is on one, and measure with --client",
+                "\"{}\" is on several nodes; load it while it is on one, and measure with --follow or --client",
                 url.name
             )
         })

@@ -166,4 +166,11 @@ pub fn value_of<'a>(found: Found<'a>) -> &'a [u8] {
 }
 
 #[cold]
-pub fn refusal(error: tenon_store::Error) -> Refusal { store_error(error).into() }
+pub fn refusal(error: tenon_store::Error) -> Refusal {
+    match error {
+        tenon_store::Error::CrossSlot => {
+            Refusal::of(&[b"CROSSSLOT ", error.to_string().as_bytes()])
+        }
+        _ => store_error(error).into(),
+    }
+}
