@@ -23,10 +23,9 @@ const DATA: &str = "data";
 
 pub struct Lab {
     pub interrupt: Interrupt,
-    server_core: usize,
-    generator_core: usize,
+    pub server_core: usize, pub generator_core: usize,
     /// For a second worker: a third core, or else the generator's.
-    spare_core: usize,
+    pub spare_core: usize,
     valkey_version: String,
     shrink: NonZeroU32,
 }
@@ -132,7 +131,12 @@ impl Lab {
         self.serve_on(&[self.server_core, self.spare_core], DATA.as_ref(), &flags)
     }
 
-    fn serve_on(&self, cores: &[usize], data: &Path, flags: &str) -> Result<Server> {
+    pub fn start_valkey_on(&self, core: usize, flags: &str) -> Result<Server> {
+let (process, address) = self.on_cores(&[core], || valkey::start(flags))?;
+Ok(Server { kind: Kind::Valkey, address, process, data: DATA.into() })
+}
+
+pub fn serve_on(&self, cores: &[usize], data: &Path, flags: &str) -> Result<Server> {
         let (process, address) = self.on_cores(cores, || serve(data, flags))?;
         Ok(Server { kind: Kind::Tenon, address, process, data: data.into() })
     }

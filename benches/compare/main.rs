@@ -5,6 +5,7 @@
 //! generator to the second, so `taskset` chooses the pair.
 
 mod by_size;
+mod cluster;
 mod cold;
 mod disk;
 mod door;
@@ -35,7 +36,7 @@ use crate::lab::Lab;
 
 type Measure = fn(&Lab) -> Result<()>;
 
-const MEASURES: [(&str, Measure); 39] = [
+const MEASURES: [(&str, Measure); 44] = [
     ("calls", speed::calls),
     ("plain", speed::plain),
     ("uniform", speed::uniform),
@@ -75,6 +76,7 @@ const MEASURES: [(&str, Measure); 39] = [
     ("door-connections", door::connections),
     ("door-large", door::large_values),
     ("metrics", metrics::cost),
+("cluster-move", cluster::half),("cluster-load", cluster::under_load),("cluster-cold", cluster::cold),("cluster-ranges", cluster::ranges),("cluster-failover", cluster::failover),
 ];
 
 #[derive(Parser)]
