@@ -119,9 +119,9 @@ pub fn cold(lab: &Lab) -> Result<()> {
         let nodes = Nodes::start(lab, serve_flags, &[("a", lab.server_core), ("b", lab.generator_core)])?;
         let mut bench = load(&nodes, "cold", &flags)?;
         until("the uploads", || Ok(tier_bytes()? >= uploaded_bytes))?;
-        let before = nodes.tier_reads()?;
+        let before = nodes.tier_read_bytes()?;
         let took = nodes.migrate("cold", None, "b")?;
-        let reads = nodes.tier_reads()? - before;
+        let reads = nodes.tier_read_bytes()? - before;
         check_records(&mut bench)?;
         anyhow::Ok((took, reads))
     };
@@ -131,7 +131,7 @@ pub fn cold(lab: &Lab) -> Result<()> {
     print_title("Moving 1.2 GB with 160 MiB of memory, synced on two nodes: with a shared tier, without.");
     let cells = [lent, copied].map(|it| format!("{it:.2?}"));
     print_row("  until it is durable on the target", &cells, Goal::RatioAtLeast(copied.div_duration_f64(lent), 6.0));
-    print_row("  reads of the shared tier", &[reads.to_string()], Goal::Under(reads as f64, 1.0, ""));
+    print_row("  read from the shared tier", &[format!("{reads} B")], Goal::Under(reads as f64, 1.0, "B"));
     Ok(())
 }
 

@@ -68,9 +68,9 @@ impl Nodes {
         nodes.find(|it| it.name == name).and_then(|it| it.usage).context("a node does not answer")
     }
 
-    /// How often all nodes together have read from the shared tier.
-    pub fn tier_reads(&self) -> Result<u64> {
-        let reads = |(_, server): &(_, Server)| Ok(server.operator()?.take_sample(&[])?.tier.reads);
+    /// How many bytes all nodes together have read from the shared tier.
+    pub fn tier_read_bytes(&self) -> Result<u64> {
+        let reads = |(_, server): &(_, Server)| Ok(server.operator()?.sample(&[])?.shared_tier.map_or(0, |it| it.read_bytes));
         self.servers.iter().map(reads).sum()
     }
 
