@@ -23,7 +23,8 @@ const DATA: &str = "data";
 
 pub struct Lab {
     pub interrupt: Interrupt,
-    pub server_core: usize, pub generator_core: usize,
+    pub server_core: usize,
+    pub generator_core: usize,
     /// For a second worker: a third core, or else the generator's.
     pub spare_core: usize,
     valkey_version: String,
@@ -132,11 +133,11 @@ impl Lab {
     }
 
     pub fn start_valkey_on(&self, core: usize, flags: &str) -> Result<Server> {
-let (process, address) = self.on_cores(&[core], || valkey::start(flags))?;
-Ok(Server { kind: Kind::Valkey, address, process, data: DATA.into() })
-}
+        let (process, address) = self.on_cores(&[core], || valkey::start(flags))?;
+        Ok(Server { kind: Kind::Valkey, address, process, data: DATA.into() })
+    }
 
-pub fn serve_on(&self, cores: &[usize], data: &Path, flags: &str) -> Result<Server> {
+    pub fn serve_on(&self, cores: &[usize], data: &Path, flags: &str) -> Result<Server> {
         let (process, address) = self.on_cores(cores, || serve(data, flags))?;
         Ok(Server { kind: Kind::Tenon, address, process, data: data.into() })
     }

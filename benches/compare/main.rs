@@ -76,7 +76,11 @@ const MEASURES: [(&str, Measure); 44] = [
     ("door-connections", door::connections),
     ("door-large", door::large_values),
     ("metrics", metrics::cost),
-("cluster-move", cluster::half),("cluster-load", cluster::under_load),("cluster-cold", cluster::cold),("cluster-ranges", cluster::ranges),("cluster-failover", cluster::failover),
+    ("cluster-move", cluster::half),
+    ("cluster-load", cluster::under_load),
+    ("cluster-cold", cluster::cold),
+    ("cluster-ranges", cluster::ranges),
+    ("cluster-failover", cluster::failover),
 ];
 
 #[derive(Parser)]

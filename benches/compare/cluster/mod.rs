@@ -79,7 +79,10 @@ fn serve_while_moving(lab: &Lab, title: &'static str, flags: &str) -> Result<plo
     let target_core = if lab.has_spare_core() { lab.spare_core } else { lab.server_core };
     let nodes = Nodes::start(lab, flags, &[("a", lab.server_core), ("b", target_core)])?;
     let mut bench = load(&nodes, "moved", &format!("{} {}", lab.records(RECORDS), lab.run_for(2)))?;
-    let offered = median((0..ROUNDS).map(|_| bench.measure()).collect::<Result<_>>()?, |it| it.ops_per_sec).ops_per_sec / 2.0;
+    let offered =
+        median((0..ROUNDS).map(|_| bench.measure()).collect::<Result<_>>()?, |it| it.ops_per_sec)
+            .ops_per_sec
+            / 2.0;
     let duration = if flags == OFF { 6 * BEFORE } else { 16 * BEFORE };
     bench.change(|it| {
         (it.follow, it.rate, it.depth) = (true, Some(offered as u32), 4096);
@@ -96,14 +99,21 @@ fn serve_while_moving(lab: &Lab, title: &'static str, flags: &str) -> Result<plo
     let step_at = |time: Duration| time.div_duration_f64(TIMELINE_STEP) as usize;
     let moving = step_at(BEFORE)..step_at(BEFORE + took) + 1;
     let counts = report.timeline.get(moving.clone()).context("the move has outlasted the load")?;
-    let served = counts.iter().sum::<u64>() as f64 / (TIMELINE_STEP * counts.len() as u32).as_secs_f64();
-    let silent_steps = report.timeline.split(|count| *count != 0).map(<[u64]>::len).max().unwrap_or(0);
+    let served =
+        counts.iter().sum::<u64>() as f64 / (TIMELINE_STEP * counts.len() as u32).as_secs_f64();
+    let silent_steps =
+        report.timeline.split(|count| *count != 0).map(<[u64]>::len).max().unwrap_or(0);
     let silence_ms = (TIMELINE_STEP * (silent_steps as u32 + 2)).as_secs_f64() * 1e3;
     let cell = format!("{:.2} of {:.2} M/s", served / 1e6, offered / 1e6);
     print_row("  served during the move", &[cell], Goal::RatioAtLeast(served / offered, 0.8));
-    print_row("  longest time with no reply", &[format!("under {silence_ms:.0} ms")], Goal::Under(silence_ms, 100.1, "ms"));
+    print_row(
+        "  longest time with no reply",
+        &[format!("under {silence_ms:.0} ms")],
+        Goal::Under(silence_ms, 100.1, "ms"),
+    );
     print_row("  the move", &[format!("{took:.2?}")], Goal::None);
-    let latency = format!("{:.1}, {:.0} ms", report.latency_us.p50 / 1e3, report.latency_us.max / 1e3);
+    let latency =
+        format!("{:.1}, {:.0} ms", report.latency_us.p50 / 1e3, report.latency_us.max / 1e3);
     print_row("  median and longest wait, whole run", &[latency], Goal::None);
     Ok(plot::Line { title, offered, timeline: report.timeline, moving })
 }
@@ -114,9 +124,17 @@ pub fn cold(lab: &Lab) -> Result<()> {
     const COLD_RECORDS: u32 = 300_000;
     let (tier, memory) = (scratch_dir()?, "--memory 160MiB");
     let flags = format!("--workload c --value-size {VALUE_BYTES} {}", lab.records(COLD_RECORDS));
-    let tier_bytes = || anyhow::Ok(fs::read_dir(&tier)?.filter_map(|it| it.ok()?.metadata().ok()).map(|it| it.len()).sum::<u64>());
+    let tier_bytes = || {
+        anyhow::Ok(
+            fs::read_dir(&tier)?
+                .filter_map(|it| it.ok()?.metadata().ok())
+                .map(|it| it.len())
+                .sum::<u64>(),
+        )
+    };
     let measure = |serve_flags: &str, uploaded_bytes: u64| {
-        let nodes = Nodes::start(lab, serve_flags, &[("a", lab.server_core), ("b", lab.generator_core)])?;
+        let nodes =
+            Nodes::start(lab, serve_flags, &[("a", lab.server_core), ("b", lab.generator_core)])?;
         let mut bench = load(&nodes, "cold", &flags)?;
         until("the uploads", || Ok(tier_bytes()? >= uploaded_bytes))?;
         let before = nodes.tier_read_bytes()?;
@@ -126,12 +144,25 @@ pub fn cold(lab: &Lab) -> Result<()> {
         anyhow::Ok((took, reads))
     };
     let data_bytes = u64::from(lab.shrunk(COLD_RECORDS)) * u64::from(VALUE_BYTES);
-    let (lent, reads) = measure(&format!("{memory} --disk-cache 64MiB --shared-tier {}", tier.path().display()), data_bytes)?;
+    let (lent, reads) = measure(
+        &format!("{memory} --disk-cache 64MiB --shared-tier {}", tier.path().display()),
+        data_bytes,
+    )?;
     let (copied, _) = measure(memory, 0)?;
-    print_title("Moving 1.2 GB with 160 MiB of memory, synced on two nodes: with a shared tier, without.");
+    print_title(
+        "Moving 1.2 GB with 160 MiB of memory, synced on two nodes: with a shared tier, without.",
+    );
     let cells = [lent, copied].map(|it| format!("{it:.2?}"));
-    print_row("  until it is durable on the target", &cells, Goal::RatioAtLeast(copied.div_duration_f64(lent), 6.0));
-    print_row("  read from the shared tier", &[format!("{reads} B")], Goal::Under(reads as f64, 1.0, "B"));
+    print_row(
+        "  until it is durable on the target",
+        &cells,
+        Goal::RatioAtLeast(copied.div_duration_f64(lent), 6.0),
+    );
+    print_row(
+        "  read from the shared tier",
+        &[format!("{reads} B")],
+        Goal::Under(reads as f64, 1.0, "B"),
+    );
     Ok(())
 }
 
@@ -147,9 +178,14 @@ pub fn ranges(lab: &Lab) -> Result<()> {
     };
     let sides = [split("many", stripes)?, split("one", lower_half())?];
     let turn = |_| anyhow::Ok([sides[0].measure()?.ops_per_sec, sides[1].measure()?.ops_per_sec]);
-    let [many, one] = median((0..TURNS).map(turn).collect::<Result<_>>()?, |[many, one]| many / one);
+    let [many, one] =
+        median((0..TURNS).map(turn).collect::<Result<_>>()?, |[many, one]| many / one);
     print_title("YCSB-B on two nodes that share a core: each owns 512 ranges, each owns one.");
-    print_row("  the median pair of turns", &[many, one].map(|it| format!("{:.2} M/s", it / 1e6)), Goal::RatioAtLeast(many / one, 0.98));
+    print_row(
+        "  the median pair of turns",
+        &[many, one].map(|it| format!("{:.2} M/s", it / 1e6)),
+        Goal::RatioAtLeast(many / one, 0.98),
+    );
     Ok(())
 }
 
@@ -167,7 +203,10 @@ pub fn failover(lab: &Lab) -> Result<()> {
 
         let killed = Instant::now();
         nodes.kill("a")?;
-        ensure!(client.get("count")?.as_deref() == Some(b"41") && client.increment("count", 1)? == 42, "a write was lost");
+        ensure!(
+            client.get("count")?.as_deref() == Some(b"41") && client.increment("count", 1)? == 42,
+            "a write was lost"
+        );
         serving = serving.max(killed.elapsed());
         nodes.settle(2)?;
         copied = copied.max(killed.elapsed());

@@ -48,7 +48,9 @@ impl Nodes {
     pub fn settle(&self, count: usize) -> Result<()> {
         until("the cluster to settle", || {
             let Status { nodes, moves, .. } = self.operator.cluster_status(&[])?;
-            Ok(nodes.len() == count && moves.is_empty() && nodes.iter().all(|it| it.is_backup_whole || !self.is_durable))
+            Ok(nodes.len() == count
+                && moves.is_empty()
+                && nodes.iter().all(|it| it.is_backup_whole || !self.is_durable))
         })
     }
 
@@ -70,7 +72,9 @@ impl Nodes {
 
     /// How many bytes all nodes together have read from the shared tier.
     pub fn tier_read_bytes(&self) -> Result<u64> {
-        let reads = |(_, server): &(_, Server)| Ok(server.operator()?.sample(&[])?.shared_tier.map_or(0, |it| it.read_bytes));
+        let reads = |(_, server): &(_, Server)| {
+            Ok(server.operator()?.sample(&[])?.shared_tier.map_or(0, |it| it.read_bytes))
+        };
         self.servers.iter().map(reads).sum()
     }
 

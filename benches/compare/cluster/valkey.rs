@@ -14,11 +14,18 @@ pub fn move_half(lab: &Lab, flags: &str) -> Result<f64> {
     let ((source_server, mut source, _), (target_server, mut target, bus_port)) =
         (start(lab, lab.server_core)?, start(lab, lab.generator_core)?);
     ask::<()>(&mut source, "CLUSTER ADDSLOTSRANGE 0 16383")?;
-    ask::<()>(&mut source, &format!("CLUSTER MEET {} {bus_port}", target_server.address.replace(':', " ")))?;
+    ask::<()>(
+        &mut source,
+        &format!("CLUSTER MEET {} {bus_port}", target_server.address.replace(':', " ")),
+    )?;
     let target_id: String = ask(&mut target, "CLUSTER MYID")?;
     until("Valkey's nodes to meet", || {
-        let is_ok = |node: &mut _| anyhow::Ok(ask::<String>(node, "CLUSTER INFO")?.contains("cluster_state:ok"));
-        Ok(is_ok(&mut source)? && is_ok(&mut target)? && ask::<String>(&mut source, "CLUSTER NODES")?.contains(&target_id))
+        let is_ok = |node: &mut _| {
+            anyhow::Ok(ask::<String>(node, "CLUSTER INFO")?.contains("cluster_state:ok"))
+        };
+        Ok(is_ok(&mut source)?
+            && is_ok(&mut target)?
+            && ask::<String>(&mut source, "CLUSTER NODES")?.contains(&target_id))
     })?;
     let _loaded = source_server.load(flags)?;
 
@@ -37,8 +44,12 @@ pub fn move_half(lab: &Lab, flags: &str) -> Result<f64> {
 /// Also gives the port on which other nodes reach it.
 fn start(lab: &Lab, core: usize) -> Result<(Server, Connection, u16)> {
     let bus_port = free_address()?.port();
-    let server = lab.start_valkey_on(core, &format!("--appendonly no --cluster-enabled yes --cluster-port {bus_port}"))?;
-    let connection = redis::Client::open(format!("redis://{}", server.address))?.get_connection()?;
+    let server = lab.start_valkey_on(
+        core,
+        &format!("--appendonly no --cluster-enabled yes --cluster-port {bus_port}"),
+    )?;
+    let connection =
+        redis::Client::open(format!("redis://{}", server.address))?.get_connection()?;
     Ok((server, connection, bus_port))
 }
 
