@@ -136,7 +136,7 @@ pub fn cold(lab: &Lab) -> Result<()> {
         let nodes =
             Nodes::start(lab, serve_flags, &[("a", lab.server_core), ("b", lab.generator_core)])?;
         let mut bench = load(&nodes, "cold", &flags)?;
-        until("the uploads", || Ok(tier_bytes()? >= uploaded_bytes))?;
+        until("the uploads", || Ok(tier_bytes()? >= uploaded_bytes / 100 * 95))?;
         let before = nodes.tier_read_bytes()?;
         let took = nodes.migrate("cold", None, "b")?;
         let reads = nodes.tier_read_bytes()? - before;

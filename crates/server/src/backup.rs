@@ -70,27 +70,6 @@ impl Backups {
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use tenon_store::{BACKUP_MANIFEST, Options};
-
-    use super::*;
-
-    #[test]
-    fn a_snapshot_is_released_a_minute_after_its_last_use() {
-        let folder = tempfile::tempdir().unwrap();
-        let store = Store::open(Options::default().folder(folder.path())).unwrap();
-        let mut backups = Backups::default();
-        let [idle, used] = [(); 2].map(|()| backups.begin(&store, None).unwrap().id);
-        let between = Instant::now();
-        backups.read(used, BACKUP_MANIFEST).unwrap();
-
-        backups.release_unused(between + LEASE);
-        assert_eq!(backups.read(idle, BACKUP_MANIFEST).unwrap_err().kind(), ErrorKind::NotFound);
-        backups.read(used, BACKUP_MANIFEST).unwrap();
-    }
-}
-
 /// Fails unless the node's store has just the records that the node serves, and nobody else has any.
 fn stillness(node: &Node) -> Result<Stillness, Error> {
     let map = node.latest_map();
@@ -114,4 +93,25 @@ fn moving() -> Error {
         ErrorKind::Conflict,
         "slots are moving between nodes; back up when they have arrived",
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use tenon_store::{BACKUP_MANIFEST, Options};
+
+    use super::*;
+
+    #[test]
+    fn a_snapshot_is_released_a_minute_after_its_last_use() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store::open(Options::default().folder(folder.path())).unwrap();
+        let mut backups = Backups::default();
+        let [idle, used] = [(); 2].map(|()| backups.begin(&store, None).unwrap().id);
+        let between = Instant::now();
+        backups.read(used, BACKUP_MANIFEST).unwrap();
+
+        backups.release_unused(between + LEASE);
+        assert_eq!(backups.read(idle, BACKUP_MANIFEST).unwrap_err().kind(), ErrorKind::NotFound);
+        backups.read(used, BACKUP_MANIFEST).unwrap();
+    }
 }
