@@ -21,6 +21,8 @@ const RECORDS: u32 = 5_000_000;
 const ROUNDS: usize = 3;
 /// What a record of the default workload takes in a segment.
 const RECORD_BYTES: f64 = 152.0;
+/// The same with its place in the index.
+const MEMORY_BYTES: f64 = 172.0;
 const OFF: &str = "--durability off";
 const LEASE: Duration = Duration::from_secs(4);
 
@@ -42,16 +44,30 @@ pub fn half(lab: &Lab) -> Result<()> {
         let nodes = Nodes::start(lab, OFF, &[("a", lab.server_core), ("b", lab.generator_core)])?;
         let mut bench = load(&nodes, "moved", &flags)?;
         let took = nodes.migrate("moved", Some(lower_half()), "b")?;
-        let tenon = nodes.usage("b")?.records as f64 / took.as_secs_f64();
+        let records = nodes.usage("b")?.records as f64;
+        let limit = records / time_to_touch((records * MEMORY_BYTES) as usize)?.as_secs_f64();
         check_records(&mut bench)?;
         drop(nodes);
-        rounds.push([tenon, valkey::move_half(lab, &flags)?]);
+        rounds.push([records / took.as_secs_f64(), valkey::move_half(lab, &flags)?, limit]);
     }
-    let [tenon, valkey] = [0, 1].map(|side| median(rounds.clone(), |it| it[side])[side]);
+    let [tenon, valkey, limit] = [0, 1, 2].map(|side| median(rounds.clone(), |it| it[side])[side]);
     let cells = [tenon, valkey].map(|it| format!("{:.2} M/s", it / 1e6));
     print_row("moving half of 5M records", &cells, Goal::RatioAtLeast(tenon / valkey, 10.0));
     print_row("  as bytes", &[format!("{:.0} MB/s", tenon * RECORD_BYTES / 1e6)], Goal::None);
+    print_row(
+        "  only touching that much new memory",
+        &[format!("{:.2} M/s", limit / 1e6)],
+        Goal::Ratio(limit / valkey),
+    );
     Ok(())
+}
+
+/// What the system takes to give a process so much on huge pages, which no move can beat.
+fn time_to_touch(bytes: usize) -> Result<Duration> {
+    let (mut memory, began) = (memmap2::MmapMut::map_anon(bytes)?, Instant::now());
+    memory.advise(memmap2::Advice::HugePage)?;
+    memory.chunks_mut(4096).for_each(|page| page[0] = 1);
+    Ok(began.elapsed())
 }
 
 /// Reads records at random, and so fails if any number of them is missing or wrong.
@@ -78,14 +94,15 @@ fn serve_while_moving(lab: &Lab, title: &'static str, flags: &str) -> Result<plo
     const BEFORE: Duration = Duration::from_secs(1);
     let target_core = if lab.has_spare_core() { lab.spare_core } else { lab.server_core };
     let nodes = Nodes::start(lab, flags, &[("a", lab.server_core), ("b", target_core)])?;
-    let mut bench = load(&nodes, "moved", &format!("{} {}", lab.records(RECORDS), lab.run_for(2)))?;
+    let mut bench =
+        load(&nodes, "moved", &format!("--follow {} {}", lab.records(RECORDS), lab.run_for(1)))?;
     let offered =
         median((0..ROUNDS).map(|_| bench.measure()).collect::<Result<_>>()?, |it| it.ops_per_sec)
             .ops_per_sec
             / 2.0;
-    let duration = if flags == OFF { 6 * BEFORE } else { 16 * BEFORE };
+    let duration = if flags == OFF { 7 * BEFORE } else { 20 * BEFORE };
     bench.change(|it| {
-        (it.follow, it.rate, it.depth) = (true, Some(offered as u32), 4096);
+        (it.rate, it.depth) = (Some(offered as u32), 1024);
         (it.warmup, it.duration) = (Duration::ZERO, duration);
     });
     let (report, took) = thread::scope(|scope| {

@@ -32,7 +32,7 @@ const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
 pub const MOST_WORKERS: usize = 1024;
 
 /// A move to a node runs one bulk pull for each of its workers, within these.
-const LEAST_PULLS: usize = 2;
+const LEAST_PULLS: usize = 4;
 const MOST_PULLS: usize = 8;
 
 /// A running server. Dropping it stops it, as [`stop`](Self::stop) does, but only logs a failure.

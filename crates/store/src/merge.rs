@@ -41,9 +41,12 @@ impl Drop for Open<'_> {
 impl Core {
     /// Each offer ends up in the index or is discarded, also after an error.
     pub fn merge(&self, space: &Space, offers: &[Offer], turn: &Turn) -> Result<()> {
-        let mut open = None;
+        let mut open: Option<Open> = None;
         for (at, offer) in offers.iter().enumerate() {
-            if at.is_multiple_of(PREFETCH_KEYS) {
+            // A page that takes one offer after another is in the cache.
+            let is_open =
+                || open.as_ref().is_some_and(|it| it.latched.page().shares(it.hash, offer.hash));
+            if at.is_multiple_of(PREFETCH_KEYS) && !is_open() {
                 prefetch(space, &offers[at..], turn);
             }
             self.offer(space, &mut open, offer, turn)

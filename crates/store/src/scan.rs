@@ -12,7 +12,7 @@ use crate::index::{self, Latched};
 use crate::memory::Burst;
 use crate::quota::Growth;
 use crate::sync::Backoff;
-use crate::tenant::PREFETCH_KEYS;
+
 use crate::turn::Turn;
 use crate::txn::Txn;
 use crate::{Cursor, Error, ReadBuf, Table, Tenant};
@@ -175,15 +175,19 @@ impl Tenant {
         end
     }
 
-    /// Prefetches the records of a group of `items`, if one starts `at`.
+    /// Call it before looking at the record of each of `items`. Its miss then passes while others are used.
+    #[inline(always)]
     pub(crate) fn prefetch_ahead<'t, T>(
         &'t self,
         items: &[T],
         at: usize,
         entry: impl Fn(&T) -> Entry<'t>,
     ) {
-        if at.is_multiple_of(PREFETCH_KEYS) {
-            let (mut burst, ahead) = (Burst::default(), items[at..].iter().take(PREFETCH_KEYS));
+        const LEAD: usize = 12;
+        const STRIDE: usize = 4;
+        if at.is_multiple_of(STRIDE) {
+            let (mut burst, first) = (Burst::default(), if at == 0 { 0 } else { at + LEAD });
+            let ahead = items.iter().take(at + LEAD + STRIDE).skip(first);
             let places = ahead.filter_map(|item| self.core.heap.place(entry(item)));
             places.for_each(|place| place.prefetch(&mut burst));
             burst.issue();
@@ -200,8 +204,10 @@ impl Tenant {
         let backoff = Backoff::default();
         loop {
             let latched = self.space.index.latch(from, turn);
-            let locked = latched.entries().filter(|(_, hash, it)| it.is_locked() && *hash >= from);
-            let first_locked = locked.map(|(_, hash, _)| hash).min();
+            let locked = latched
+                .has_locked()
+                .then(|| latched.select(|hash, it| it.is_locked() & (hash >= from)));
+            let first_locked = locked.and_then(|locked| locked.iter().map(|(hash, _)| *hash).min());
             if first_locked != Some(from) {
                 let end = first_locked.or_else(|| index::hash_after(&latched.page(), from));
                 return (latched, end);
@@ -218,11 +224,6 @@ fn entries_in<'t>(
     (from, end): (u32, Option<u32>),
     is_wanted: impl Fn(Entry) -> bool,
 ) -> Vec<(u32, Entry<'t>)> {
-    let mut entries = Vec::with_capacity(latched.page().capacity());
-    latched.entries().for_each(|(_, hash, entry)| {
-        if hash >= from && end.is_none_or(|end| hash < end) && is_wanted(entry) {
-            entries.push((hash, entry));
-        }
-    });
-    entries
+    let end = end.map_or(u64::MAX, u64::from);
+    latched.select(|hash, entry| (hash >= from) & (u64::from(hash) < end) & is_wanted(entry))
 }

@@ -149,7 +149,7 @@ impl Tenant {
     /// Whether the tenant's custody lets a lone operation go on. One that must wait needs a transaction.
     #[inline(never)]
     pub(crate) fn pass_alone(&self, key: &Key, access: Access, turn: &Turn) -> Result<(), Abort> {
-        match self.bar((key, self.space.slot(key)), access, turn) {
+        match self.bar((key, self.slot(key, turn)), access, turn) {
             None => Ok(()),
             Some(Bar::Refused(error)) => Err(error.into()),
             Some(Bar::Awaited(_)) => Err(Abort::Retry),

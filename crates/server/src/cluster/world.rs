@@ -12,8 +12,8 @@ use tenon_cluster::{Message, Priority, Soon, World};
 use super::link::Dialer;
 use super::{Latch, Topic, executor};
 
-/// With this much more niceness, a thread gets about a quarter of a core that a worker wants too.
-const BULK_NICENESS: i32 = 5;
+/// With this much more niceness, four threads get about two fifths of a core that a worker wants too.
+const BULK_NICENESS: i32 = 8;
 
 pub struct Machine {
     pub stopped: Latch,

@@ -112,6 +112,13 @@ impl Tenant {
         }
     }
 
+    /// A key that has been prefetched has it in its entry, which is quicker than its checksum.
+    #[inline]
+    pub(crate) fn slot(&self, key: &Key, turn: &Turn) -> Slot {
+        let found = key.place.filter(|_| self.space.is_spread).and_then(|_| self.newest(key, turn));
+        found.map_or_else(|| self.space.slot(key), |newest| newest.entry.slot())
+    }
+
     /// Ask before looking at the index, in the same turn: what passes once passes from then on.
     #[inline(never)]
     pub(crate) fn bar<'t>(

@@ -215,8 +215,9 @@ impl<'t> Record<'t> {
 
     #[inline]
     fn size(&self) -> usize {
-        let [_, key_len, value_len] = self.fields().map(|field| field as usize);
-        (key_offset(self.shape) + key_len + value_len).next_multiple_of(ALIGN_BYTES)
+        let [_, key_len, value_len] = self.fields();
+        (key_offset(self.shape) + key_len as usize + value_len as usize)
+            .next_multiple_of(ALIGN_BYTES)
     }
 
     /// Commits a void record. The index entry that is stored next publishes the version.

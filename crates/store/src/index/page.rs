@@ -211,6 +211,30 @@ impl<'t> Latched<'t> {
         })
     }
 
+    /// Whether a commit is under way for any of its keys.
+    pub fn has_locked(&self) -> bool {
+        let words = self.0.buckets.iter().flat_map(|line| &line.words);
+        Entry::from_word(words.fold(0, |all, word| all | word.load(Relaxed)))
+            .is_some_and(Entry::is_locked)
+    }
+
+    /// The wanted entries with their hashes, in no order.
+    #[inline]
+    pub fn select(&self, is_wanted: impl Fn(u32, Entry) -> bool) -> Vec<(u32, Entry<'t>)> {
+        let filler = Entry::from_word(1).expect("it is not 0");
+        let (mut chosen, mut count) = (vec![(0, filler); self.0.buckets.len() * SLOTS + 1], 0);
+        // Each is written and then kept or not, since a branch could not be predicted.
+        for line in self.0.buckets {
+            for (hash, word) in line.hashes.iter().zip(&line.words) {
+                let (hash, entry) = (hash.load(Relaxed), Entry::from_word(word.load(Relaxed)));
+                chosen[count] = (hash, entry.unwrap_or(filler));
+                count += usize::from(entry.is_some() & is_wanted(hash, entry.unwrap_or(filler)));
+            }
+        }
+        chosen.truncate(count);
+        chosen
+    }
+
     /// Leaves the page latched for good, once others have taken its place.
     pub fn freeze(self) {
         std::mem::forget(self);

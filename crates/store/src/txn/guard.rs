@@ -46,7 +46,7 @@ impl Txn {
         access: Access,
         turn: &Turn,
     ) -> Result<(), Miss> {
-        let slot = tenant.space.slot(key);
+        let slot = tenant.slot(key, turn);
         self.reach_for(slot).map_err(Miss::Failed)?;
         match tenant.bar((key, slot), access, turn) {
             None => Ok(()),

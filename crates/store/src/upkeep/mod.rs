@@ -106,6 +106,9 @@ impl Upkeep {
             }
             if !self.keep(if is_due { Urgency::Survey } else { Urgency::Routine }) {
                 self.log.keeper.wait(SURVEY_INTERVAL);
+            } else if self.core.is_member {
+                // After a move half of the log may be garbage, and commits share their epoch with its cleaning.
+                _ = self.flush();
             }
         }
     }
