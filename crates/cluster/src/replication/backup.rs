@@ -43,12 +43,17 @@ impl Replicas {
 }
 
 impl Copy {
-    fn replica(&mut self, node: &Node, store: StoreId) -> Result<&mut Replica> {
+    /// None if its file holds no whole state, and no primary has begun another.
+    fn replica(&mut self, node: &Node, store: StoreId) -> Result<Option<&mut Replica>> {
+        if self.replica.is_none() {
+            self.replica = Replica::open(self.disk(node, store)?, &node.settings.options)?;
+        }
+        Ok(self.replica.as_mut())
+    }
+
+    fn disk(&mut self, node: &Node, store: StoreId) -> Result<Arc<dyn Disk>> {
         let disk = self.disk.take().map_or_else(|| node.shelf.open(store), Ok)?;
-        let disk = self.disk.insert(disk).clone();
-        let replica =
-            self.replica.take().map_or_else(|| Replica::open(disk, &node.settings.options), Ok)?;
-        Ok(self.replica.insert(replica))
+        Ok(self.disk.insert(disk).clone())
     }
 }
 
@@ -62,7 +67,13 @@ impl Node {
         self.check_is_backup(primary)?;
         // A store that never had a record may join again after it was taken over.
         self.replicas.hosted.lock().remove(&primary);
-        let inventory = copy.replica(self, primary)?.take_stock();
+        let inventory = match copy.replica(self, primary)? {
+            Some(replica) => replica.take_stock(),
+            None => {
+                let begun = Replica::begin(copy.disk(self, primary)?, &self.settings.options)?;
+                copy.replica.insert(begun).take_stock()
+            }
+        };
         copy.session = Some((session, 0));
         Ok(reply((session, inventory), Vec::new()))
     }
@@ -83,7 +94,8 @@ impl Node {
             .ok_or_else(|| Error::peer("the backup has restarted, or has been greeted since"))?;
         copy.promised_at = self.world.now();
         if count > taken {
-            let outcome = copy.replica(self, primary)?.take(waybill, bytes);
+            let outcome =
+                copy.replica.as_mut().expect("a session has a replica").take(waybill, bytes);
             outcome.inspect_err(|_| (copy.replica, copy.session) = (None, None))?;
             copy.session = Some((session, count));
         }
@@ -98,7 +110,7 @@ impl Node {
                 .copy(store)
                 .lock()
                 .replica(self, store)
-                .is_ok_and(|replica| replica.has_state())
+                .is_ok_and(|it| it.is_some_and(|replica| replica.has_state()))
     }
 
     /// Opens the copies of the stores that it has taken over, and deletes those that nobody needs.
@@ -127,7 +139,7 @@ impl Node {
         let (disk, promised_at) = {
             let copy = self.replicas.copy(store);
             let mut copy = copy.lock();
-            (copy.replica(self, store)?.disk(), copy.promised_at.max(self.replicas.started_at))
+            (copy.disk(self, store)?, copy.promised_at.max(self.replicas.started_at))
         };
         let opened = Store::open_replica(disk, &self.settings.options)?;
         // Until then the old node may answer reads.

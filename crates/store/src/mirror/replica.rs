@@ -26,19 +26,31 @@ pub struct Replica {
 }
 
 impl Replica {
-    /// Opens the replica on `disk`, or begins one if that holds none that is whole. `options` are
-    /// those of any store of the cluster.
-    pub fn open(disk: Arc<dyn Disk>, options: &Options) -> Result<Self> {
-        let segment_bytes = options.segment_bytes as u64;
-        let found = match Journal::read(&*disk) {
-            Ok((journal, findings)) => findings.damage.is_none().then_some(journal),
-            Err(Error::Damaged(_)) => None,
-            Err(error) => return Err(error),
-        };
-        let has_state = found.is_some();
-        let mut journal = found
-            .map_or_else(|| Journal::format(&*disk, Manifest::default(), segment_bytes), Ok)?;
-        let room = Room::around(&journal, segment_bytes);
+    /// Opens the replica on `disk`. If that holds none that is whole, it is left as it is, since it may
+    /// be all there is to salvage. `options` are those of any store of the cluster.
+    pub fn open(disk: Arc<dyn Disk>, options: &Options) -> Result<Option<Self>> {
+        match Journal::read(&*disk) {
+            Ok((journal, findings)) if findings.damage.is_none() => {
+                Self::over(disk, journal, true, options).map(Some)
+            }
+            Ok(_) | Err(Error::Damaged(_)) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Begins a replica in place of whatever `disk` holds.
+    pub fn begin(disk: Arc<dyn Disk>, options: &Options) -> Result<Self> {
+        let journal = Journal::format(&*disk, Manifest::default(), options.segment_bytes as u64)?;
+        Self::over(disk, journal, false, options)
+    }
+
+    fn over(
+        disk: Arc<dyn Disk>,
+        mut journal: Journal,
+        has_state: bool,
+        options: &Options,
+    ) -> Result<Self> {
+        let room = Room::around(&journal, options.segment_bytes as u64);
         journal::sync(&*disk)?;
         room.release_holes(&*disk);
         if has_state {
@@ -57,11 +69,6 @@ impl Replica {
     /// Whether a resync has ever ended, so that it can be [opened](crate::Store::open_replica) as a store.
     pub fn has_state(&self) -> bool {
         self.has_state
-    }
-
-    /// Its disk.
-    pub fn disk(&self) -> Arc<dyn Disk> {
-        self.disk.clone()
     }
 
     /// Forgets all since the last closing, and says what it has. A resync must follow.
