@@ -56,7 +56,7 @@ impl Front {
         let slots = [first.clone(), &Slots::all() - &first];
         let nodes = self.addresses.iter().cloned().zip(slots);
         let nodes = nodes.map(|(address, slots)| Route { address, slots, ..Route::default() });
-        Routes { revision: 1, is_spread, nodes: nodes.collect() }
+        Routes { cluster: "posed".into(), revision: 1, is_spread, nodes: nodes.collect() }
     }
 
     /// Answers ShowRoutes, passes all else on, and hangs up on a request that is not for this node.

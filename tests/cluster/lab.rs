@@ -6,7 +6,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use tenon_client::blocking::Client;
 use tenon_client::cluster::Status;
-use tenon_client::{Options, Result, Url};
+use tenon_client::{Options, Result, Slot, Url};
 
 use crate::support::cluster::Cluster;
 
@@ -62,6 +62,13 @@ impl Lab {
         (url, client)
     }
 
+    /// A spread tenant with half of its slots on `a` and half on `b`.
+    pub fn halves(&self, flags: &str) -> (Url, Client) {
+        let tenant = self.tenant(&format!("shop --spread {flags}"), "a");
+        self.ok("cluster migrate shop --to b --slots 8192-16383");
+        tenant
+    }
+
     pub fn status(&self, flags: &str) -> Status {
         serde_json::from_str(&self.ok(&format!("cluster status --json {flags}"))).unwrap()
     }
@@ -98,6 +105,12 @@ pub fn fill(client: &Client, count: u64, bytes: usize) {
     let mut pipeline = client.pipeline();
     (0..count).for_each(|number| _ = pipeline.put(format!("key{number}"), vec![7; bytes]));
     pipeline.run().unwrap().check().unwrap();
+}
+
+/// Keys that are on one of the nodes of [`Lab::halves`].
+pub fn keys_on(node: usize) -> impl Iterator<Item = String> {
+    let keys = (0..).map(|number| format!("own{number}"));
+    keys.filter(move |key| usize::from(Slot::of(key.as_bytes()).number() / 8192) == node)
 }
 
 impl Deref for Lab {

@@ -10,7 +10,12 @@ mod support {
 }
 
 mod alone;
+mod backups;
 mod catalog;
+mod door;
 mod lab;
+#[expect(dead_code, reason = "the door's tests use the rest")]
+#[path = "../door/line.rs"]
+mod line;
 mod moves;
 mod sums;

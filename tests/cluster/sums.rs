@@ -4,10 +4,9 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::thread;
 
-use tenon_client::blocking::Client;
-use tenon_client::{ErrorKind, Slot, Url};
+use tenon_client::ErrorKind;
 
-use crate::lab::{A, B, C, Lab, fill};
+use crate::lab::{A, B, C, Lab, fill, keys_on};
 use crate::support::host::eventually;
 
 const APP: &str = r#"
@@ -18,21 +17,6 @@ const APP: &str = r#"
         record
     }
 "#;
-
-impl Lab {
-    /// A spread tenant with half of its slots on `a` and half on `b`.
-    fn halves(&self, flags: &str) -> (Url, Client) {
-        let tenant = self.tenant(&format!("shop --spread {flags}"), "a");
-        self.ok("cluster migrate shop --to b --slots 8192-16383");
-        tenant
-    }
-}
-
-/// Keys that are on one of those two nodes.
-fn keys_on(node: usize) -> impl Iterator<Item = String> {
-    let keys = (0..).map(|number| format!("own{number}"));
-    keys.filter(move |key| usize::from(Slot::of(key.as_bytes()).number() / 8192) == node)
-}
 
 #[test]
 #[ignore = "needs etcd"]

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tenon_store::Store;
 
 use crate::error::{Error, Result};
-use crate::{Map, Member, Registry, Settings, StoreId, World};
+use crate::{Card, Map, Member, Registry, Settings, StoreId, World};
 
 /// A store of the same name gets this many leases to be taken over.
 const LEASES_FOR_NAMESAKE: u32 = 4;
@@ -17,13 +17,21 @@ pub async fn enter(
     world: &dyn World,
     registry: &dyn Registry,
 ) -> Result<(Map, Duration)> {
-    let began = world.now();
+    let (began, mut has_said) = (world.now(), false);
     loop {
         let old = registry.read().await.map_err(Error::registry)?;
         let namesake = old.as_ref().map(|map| check(map, store, settings)).transpose()?.flatten();
         if let Some(namesake) = namesake {
             if world.now() - began > namesake.lease_time * LEASES_FOR_NAMESAKE {
                 return Err(name_is_taken(namesake));
+            }
+            if !std::mem::replace(&mut has_said, true) {
+                let Card { name, address, .. } = &namesake.card;
+                tracing::warn!(
+                    node = name,
+                    address,
+                    "waiting for another node of this name to end"
+                );
             }
             world.sleep(settings.lease / 16).await;
             continue;

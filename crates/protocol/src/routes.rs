@@ -9,7 +9,9 @@ use crate::{Error, ErrorKind, Operation, Step};
 /// A tenant's part of the cluster's map, as one node has it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Routes {
-    /// Rises with each change of the map. Of two answers, the higher is the later.
+    /// Names the cluster, and is empty on a single server.
+    pub cluster: String,
+    /// Rises with each change of the map. Of two answers from one cluster, the higher is the later.
     pub revision: u64,
     /// Whether the tenant is spread, so that a request may touch one slot only.
     pub is_spread: bool,

@@ -73,12 +73,12 @@ impl Backups {
 /// Fails unless the node's store has just the records that the node serves, and nobody else has any.
 fn stillness(node: &Node) -> Result<Stillness, Error> {
     let map = node.latest_map();
+    if node.view().is_none() && node.map().revision == map.revision {
+        let message = "the node is starting, or has lost its lease; see `tenon cluster status`";
+        return Err(Error::new(ErrorKind::Unavailable, message));
+    }
     let is_still = map.holdings().all(|(_, it)| !it.is_moving() && it.leftovers.is_empty());
-    if !is_still
-        || map.catalog.source.is_some()
-        || node.view().is_none()
-        || node.map().revision < map.revision
-    {
+    if !is_still || map.catalog.source.is_some() || node.map().revision < map.revision {
         return Err(moving());
     }
     let mut nodes: Vec<_> = map.nodes().filter(|(store, _)| map.needs(*store)).collect();

@@ -213,7 +213,8 @@ impl Batch {
     /// The one comparison by which a batch is refused whole. The store checks only what it does not find.
     fn is_stale(&self, own: Option<View>) -> bool {
         let sent = if let Origin::Native(header) = self.origin { header.view } else { View::ANY };
-        self.is_cut.get() || own.is_none_or(|own| sent != own && sent != View::ANY)
+        // A single server takes any view, since it may have been restored where a cluster was.
+        self.is_cut.get() || own.is_none_or(|own| sent != own && ![sent, own].contains(&View::ANY))
     }
 
     fn cut(&self) {

@@ -206,7 +206,11 @@ impl Router {
 
     /// The same node, as if the present map had chosen it.
     fn now<'a>(&self, target: &Target<'a>) -> Target<'a> {
-        Target { channel: target.channel.clone(), revision: self.map.read().revision, ..*target }
+        Target {
+            channel: target.channel.clone(),
+            revision: self.map.read().edition.revision,
+            ..*target
+        }
     }
 
     /// Waits until a request that was refused as stale is worth sending again, if it has time left.

@@ -7,10 +7,27 @@ use tenon_protocol::Operation;
 use crate::connection::Channel;
 use crate::{Error, ErrorKind, Result, Route, Routes, Slot, Slots};
 
+/// Which routes something was taken from. The default is that of a single server.
+#[derive(Default)]
+pub(super) struct Edition {
+    cluster: String,
+    pub revision: u64,
+}
+
+impl Edition {
+    pub fn of(routes: &Routes) -> Self {
+        Self { cluster: routes.cluster.clone(), revision: routes.revision }
+    }
+
+    /// Revisions begin again in a cluster that has been restored from a backup.
+    pub fn is_before(&self, routes: &Routes) -> bool {
+        self.cluster != routes.cluster || self.revision < routes.revision
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Map {
-    /// `None` until a node has listed any nodes.
-    pub revision: Option<u64>,
+    pub(super) edition: Edition,
     pub is_spread: bool,
     owners: Vec<Owner>,
     /// Each slot's number in `owners`. Only a spread tenant has it.
@@ -37,8 +54,12 @@ impl Map {
                 }
             }
         }
-        let Routes { revision, is_spread, .. } = *routes;
-        Self { revision: Some(revision), is_spread, owners, by_slot: by_slot.into() }
+        Self {
+            edition: Edition::of(routes),
+            is_spread: routes.is_spread,
+            owners,
+            by_slot: by_slot.into(),
+        }
     }
 
     /// Is equal for operations that go to the same node. It fails for one that no node would take.

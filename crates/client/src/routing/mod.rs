@@ -49,7 +49,7 @@ struct Target<'a> {
     channel: Cow<'a, Arc<Channel>>,
     view: View,
     /// That of the map which chose it.
-    revision: Option<u64>,
+    revision: u64,
     /// Whether the map names this node for the message, which otherwise goes to any.
     is_owner: bool,
 }
@@ -119,7 +119,7 @@ impl Router {
     #[inline]
     fn target(&self, message: &Message, refuser: Option<&Channel>) -> Result<Target<'_>> {
         if !self.nodes.is_cluster() {
-            return Ok(self.any_target(None, refuser));
+            return Ok(self.any_target(0, refuser));
         }
         self.target_by(&self.map.read(), message, refuser)
     }
@@ -137,17 +137,17 @@ impl Router {
             Body::Control(_) => None,
         };
         let Some(Owner { route, channel }) = owner else {
-            return Ok(self.any_target(map.revision, refuser));
+            return Ok(self.any_target(map.edition.revision, refuser));
         };
         let channel = Cow::Owned(match channel.get() {
             Some(known) => known.clone(),
             None => self.channel_to(&route.address).inspect(|new| _ = channel.set(new.clone()))?,
         });
-        Ok(Target { channel, view: route.view, revision: map.revision, is_owner: true })
+        Ok(Target { channel, view: route.view, revision: map.edition.revision, is_owner: true })
     }
 
     #[inline]
-    fn any_target(&self, revision: Option<u64>, refuser: Option<&Channel>) -> Target<'_> {
+    fn any_target(&self, revision: u64, refuser: Option<&Channel>) -> Target<'_> {
         Target { channel: self.any_channel(refuser), view: View::ANY, revision, is_owner: false }
     }
 

@@ -63,13 +63,11 @@ impl Router {
         control::decode_answer(&answer).map_err(unreadable).inspect(|routes| self.learn(routes))
     }
 
-    /// Takes routes that are later than the known ones.
+    /// Takes routes that are later than the known ones, or of a cluster or server that has taken the
+    /// place of the known one.
     pub(super) fn learn(&self, routes: &Routes) {
-        if routes.nodes.is_empty() {
-            return;
-        }
         let mut map = self.map.write();
-        if map.revision >= Some(routes.revision) {
+        if !map.edition.is_before(routes) {
             return;
         }
         *map = Arc::new(Map::new(routes));
@@ -84,7 +82,7 @@ impl Router {
     /// request which has been held up `since` then.
     pub(super) async fn await_news(self: &Arc<Self>, target: &Target<'_>, since: Instant) {
         let changed = self.map_changed.notified();
-        if self.map.read().revision == target.revision {
+        if self.map.read().edition.revision == target.revision {
             self.ask_around(&target.channel);
             _ = tokio::time::timeout(pause(since.elapsed()), changed).await;
         }

@@ -6,6 +6,7 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 use tenon_protocol::control::Command;
 
+use super::map::Edition;
 use crate::connection::{Channel, Connection, Endpoint, Site};
 use crate::{Result, Routes};
 
@@ -18,7 +19,7 @@ pub(super) struct Nodes {
 
 #[derive(Default)]
 struct State {
-    revision: u64,
+    edition: Edition,
     /// The cluster's nodes, from a place of this client's own, so that clients ask different ones.
     addresses: Vec<String>,
     connections: HashMap<String, Weak<Connection>>,
@@ -35,13 +36,13 @@ impl Nodes {
         self.site.is_cluster.initialized()
     }
 
-    /// Takes the list of nodes from routes that have one, unless a later list is known.
+    /// Takes the list of nodes from routes, unless a later list is known.
     pub fn learn(&self, routes: &Routes) {
         let mut state = self.state.lock();
-        if state.addresses.is_empty() || routes.revision > state.revision {
-            state.revision = routes.revision;
+        if state.edition.is_before(routes) {
+            state.edition = Edition::of(routes);
             state.addresses = routes.nodes.iter().map(|node| node.address.clone()).collect();
-            state.addresses.rotate_left(fastrand::usize(..routes.nodes.len()));
+            state.addresses.rotate_left(fastrand::usize(..=routes.nodes.len()));
             state.connections.retain(|_, connection| connection.strong_count() > 0);
             _ = self.site.is_cluster.set(());
         }

@@ -66,7 +66,9 @@ impl Cluster {
             nodes.push(tokio::spawn(accept).abort_handle());
         }
         let is_spread = !routes.iter().any(|route| route.slots.is_all());
-        state.send_modify(|it| it.routes = Routes { revision: 1, is_spread, nodes: routes });
+        state.send_modify(|it| {
+            it.routes = Routes { cluster: "first".into(), revision: 1, is_spread, nodes: routes }
+        });
         Self { state, urls, nodes }
     }
 

@@ -129,7 +129,7 @@ impl Entry<'_> {
         };
 
         self.store = None;
-        let cluster = Cluster::new(node, machine, terms, seat.lease);
+        let cluster = Cluster::new(charter.cluster_id(), node, machine, terms, seat.lease);
         // A first try of an earlier process may have taken effect late.
         if cluster.node.map().charter != charter.to_bytes() {
             cluster.abort();

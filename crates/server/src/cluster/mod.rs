@@ -55,6 +55,7 @@ pub type Handler = Box<dyn Fn(Message) -> Message + Send + Sync>;
 
 /// A node with one store. It stops in two steps, since its store needs the node's tasks to close.
 pub struct Cluster {
+    pub id: String,
     pub node: Node,
     lease: Duration,
     machine: Arc<Machine>,
@@ -102,10 +103,17 @@ impl Cluster {
 
 /// Its start and its end.
 impl Cluster {
-    fn new(node: Node, machine: Arc<Machine>, terms: Terms, lease: Duration) -> Arc<Self> {
+    fn new(
+        id: String,
+        node: Node,
+        machine: Arc<Machine>,
+        terms: Terms,
+        lease: Duration,
+    ) -> Arc<Self> {
         let (acceptor, dialer) = (Acceptor::new(terms.clone()), Dialer::new(terms));
         let (handlers, stopping) = Default::default();
-        let cluster = Arc::new(Self { node, lease, machine, acceptor, dialer, handlers, stopping });
+        let cluster =
+            Arc::new(Self { id, node, lease, machine, acceptor, dialer, handlers, stopping });
         let own = cluster.clone();
         let usher = async move {
             own.node.retired().await;

@@ -170,9 +170,8 @@ pub fn is_for_repair(command: &Command) -> bool {
 pub fn routes(cluster: Option<&Cluster>, asker: &Identity) -> Routes {
     let tenant = asker.grant().ok().map(|grant| &grant.tenant);
     let is_spread = tenant.is_some_and(|tenant| tenant.is_spread());
-    let Some(map) = cluster.map(|cluster| cluster.node.map()) else {
-        return Routes { is_spread, ..Routes::default() };
-    };
+    let Some(cluster) = cluster else { return Routes { is_spread, ..Routes::default() } };
+    let map = cluster.node.map();
     let placement = tenant.and_then(|tenant| map.tenants.get(&tenant.id()));
     let nodes = map.nodes().map(|(id, Member { card, view, .. })| Route {
         name: card.name.clone(),
@@ -180,5 +179,10 @@ pub fn routes(cluster: Option<&Cluster>, asker: &Identity) -> Routes {
         view: View(*view),
         slots: placement.map(|placement| placement.slots_of(id)).unwrap_or_default(),
     });
-    Routes { revision: map.revision, is_spread, nodes: nodes.collect() }
+    Routes {
+        cluster: cluster.id.clone(),
+        revision: map.revision,
+        is_spread,
+        nodes: nodes.collect(),
+    }
 }

@@ -97,19 +97,24 @@ impl Tenant {
     }
 
     /// Ready when no slot of the tenant is on its way from here or to here, so that the index has
-    /// just what the store serves. It fails if that is nothing.
+    /// just what the store serves. It fails for a whole tenant that is elsewhere.
     #[doc(hidden)]
     pub fn poll_settled(&self, turn: &Turn, waker: &Waker) -> Poll<Result<()>> {
         let Keeping { charge, changes, .. } = &self.space.keeping;
         loop {
             let seen = changes.get();
-            if charge.get(turn).owned.is_empty() {
+            if self.is_elsewhere(charge.get(turn)) {
                 return Poll::Ready(Err(turn.moved(Slot::default())));
             } else if !self.space.marks().has_any(Marks::MOVING) {
                 return Poll::Ready(Ok(()));
             }
             std::task::ready!(changes.poll(seen + 1, waker));
         }
+    }
+
+    /// Of a spread tenant each node has a part, even if that is empty.
+    pub(crate) fn is_elsewhere(&self, charge: &Charge) -> bool {
+        charge.owned.is_empty() && !self.space.is_spread
     }
 
     /// A key that has been prefetched has it in its entry, which is quicker than its checksum.

@@ -73,7 +73,7 @@ impl Store {
 
     /// Fails all that waits to be durable, and takes no more writes.
     pub fn abandon(&self, reason: &str) {
-        self.core.heap.log.iter().for_each(|log| log.fail(&Error::Io(reason.into())));
+        self.core.heap.log.iter().for_each(|log| log.stop(&Error::Io(reason.into())));
     }
 
     /// The objects of the shared tier that it has or may come to have. None while a snapshot may need

@@ -267,9 +267,14 @@ impl Log {
 
     /// After a failed write or sync, nothing is known of what the file holds, so none is tried again.
     pub fn fail(&self, cause: &Error) {
-        if *cause != Error::Closed && self.failure.get().is_none() {
+        if self.failure.get().is_none() {
             tracing::error!(%cause, "the store takes no more writes until it is opened again");
         }
+        self.stop(cause);
+    }
+
+    /// Ends every wait for the disk, and takes no more writes.
+    pub fn stop(&self, cause: &Error) {
         self.refuse_writes(Error::Stopped(cause.to_string().into()));
         _ = self.failure.set(Error::OutcomeUnknown(cause.to_string().into()));
         self.durable.raise_to(0);

@@ -79,7 +79,7 @@ impl Txn {
     ) -> Option<(Mask, u64)> {
         let charge = tenant.space.keeping.charge.get(turn);
         let lacking = wanted.and_then(|wanted| (wanted - &charge.owned).iter().next());
-        if let Some(slot) = lacking.or(charge.owned.is_empty().then(Slot::default)) {
+        if let Some(slot) = lacking.or(tenant.is_elsewhere(charge).then(Slot::default)) {
             self.refuse(turn.moved(slot));
             return None;
         }

@@ -215,6 +215,8 @@ impl Txn {
         self.end_attempt(tenant, turn);
         let outcome = match outcome {
             Ok(version) => Ok(version),
+            // It may have been met in an earlier turn.
+            Err(Refusal::Failed(Error::Moved(slot))) => Err(Abort::Failed(turn.moved(slot))),
             Err(Refusal::Failed(error)) => Err(Abort::Failed(error)),
             Err(Refusal::Cold | Refusal::Crowded(_)) => return Err(Abort::Retry),
             Err(Refusal::Stale) => return Err(self.note_conflict(tenant, false)),

@@ -175,7 +175,7 @@ impl Opened {
                 upkeep.flush()?;
                 upkeep.flusher.lock().checkpoint(log)
             });
-            log.fail(&Error::Closed);
+            log.stop(&Error::Closed);
             log.sources.disk.unlock();
             outcome
         };
