@@ -1,10 +1,15 @@
 //! The server's side of the protocol, with a client that writes frames by hand and may misbehave.
 
+mod support {
+    pub mod raw;
+}
+
 use std::io::{ErrorKind as IoKind, Read, Write};
 use std::net::{Shutdown, TcpStream};
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
+use support::raw::{Raw, batch, sign_in};
 use tempfile::TempDir;
 use tenon_client::blocking::Client;
 use tenon_protocol::control::{self, Command};
@@ -18,8 +23,6 @@ use tenon_server::{Config, Server};
 const T: Table = Table::DEFAULT;
 const GET: Operation = Operation::Get { table: T, key: b"key" };
 
-type Answer = (u32, Result<Value, ErrorKind>);
-
 fn start() -> (Server, TempDir) {
     let folder = tempfile::tempdir().unwrap();
     let mut config = Config::new(folder.path());
@@ -31,87 +34,17 @@ fn client(url: &Url) -> Client {
     Client::connect(&url.to_string()).unwrap()
 }
 
-fn sign_in(url: &Url) -> Vec<u8> {
-    let (mut out, command) =
-        (Vec::new(), Command::SignIn { name: url.name.clone(), token: url.token.clone() });
-    control::Request { id: RequestId(0), session: Session(7), command }.encode_frame(&mut out);
-    out
-}
-
-/// A batch whose requests have the ids 1, 2, ...
-fn batch(view: View, operations: &[Operation]) -> Vec<u8> {
-    let mut out = Vec::new();
-    let open = frame::begin(&mut out, Kind::Batch, view);
-    for (id, &operation) in (1..).zip(operations) {
-        Request { id: RequestId(id), session: Session(7), operation }.encode(&mut out);
-    }
-    open.finish(&mut out);
-    out
-}
-
-struct Raw(TcpStream);
-
-impl Raw {
-    fn connect(server: &Server) -> Self {
-        let stream = TcpStream::connect(server.address()).unwrap();
-        stream.set_nodelay(true).unwrap();
-        stream.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
-        Self(stream)
-    }
-
-    fn signed_in(server: &Server) -> Self {
-        let mut raw = Self::connect(server);
-        raw.send(&sign_in(server.default_url()));
-        assert!(raw.next_frame().unwrap()[0].1.is_ok());
-        raw
-    }
-
-    fn send(&mut self, bytes: &[u8]) {
-        self.0.write_all(bytes).unwrap();
-    }
-
-    fn next_frame(&mut self) -> Option<Vec<Answer>> {
-        let mut header = [0; HEADER_BYTES];
-        match self.0.read_exact(&mut header) {
-            Err(cause)
-                if matches!(cause.kind(), IoKind::UnexpectedEof | IoKind::ConnectionReset) =>
-            {
-                return None;
-            }
-            outcome => outcome.unwrap(),
-        }
-        let mut body = vec![0; Header::decode(&header, usize::MAX).unwrap().unwrap().body_bytes];
-        self.0.read_exact(&mut body).unwrap();
-        let (mut rest, mut answers) = (&body[..], Vec::new());
-        while !rest.is_empty() {
-            let reply = Reply::decode(&mut rest).unwrap();
-            answers
-                .push((reply.id.0, reply.result().and_then(Value::decode).map_err(|it| it.kind())));
-        }
-        Some(answers)
-    }
-
-    fn until_closed(&mut self) -> Vec<Answer> {
-        std::iter::from_fn(|| self.next_frame()).flatten().collect()
-    }
-
-    fn finish(&mut self) -> Vec<Answer> {
-        self.0.shutdown(Shutdown::Write).unwrap();
-        self.until_closed()
-    }
-}
-
 #[test]
 fn frames_may_come_a_byte_at_a_time_and_are_answered_after_a_half_close() {
     let (server, _folder) = start();
-    let mut raw = Raw::connect(&server);
+    let mut raw = Raw::connect(server.default_url());
     let frames = [sign_in(server.default_url()), batch(View::ANY, &[]), batch(View::ANY, &[GET])];
     frames.concat().chunks(1).for_each(|byte| raw.send(byte));
     assert_eq!(raw.finish()[1..], [(1, Ok(Value::None))]);
 }
 
 #[test]
-fn nothing_runs_without_a_sign_in_or_under_another_view() {
+fn nothing_runs_without_a_sign_in() {
     let (server, _folder) = start();
     let put = Operation::Put {
         table: T,
@@ -121,21 +54,11 @@ fn nothing_runs_without_a_sign_in_or_under_another_view() {
         if_version: None,
     };
     let wrong = Url { token: server.admin_url().token.clone(), ..server.default_url().clone() };
-    let cases = [
-        (vec![], View::ANY, ErrorKind::Unauthorized),
-        (sign_in(&wrong), View::ANY, ErrorKind::Unauthorized),
-        (
-            [sign_in(server.default_url()), sign_in(&wrong)].concat(),
-            View::ANY,
-            ErrorKind::Unauthorized,
-        ),
-        (sign_in(server.admin_url()), View::ANY, ErrorKind::Unauthorized),
-        (sign_in(server.default_url()), View(1), ErrorKind::StaleView),
-    ];
-    for (first, view, kind) in cases {
-        let mut raw = Raw::connect(&server);
-        raw.send(&[first, batch(view, &[put])].concat());
-        assert_eq!(raw.finish().last(), Some(&(1, Err(kind))));
+    let twice = [sign_in(server.default_url()), sign_in(&wrong)].concat();
+    for first in [vec![], sign_in(&wrong), twice, sign_in(server.admin_url())] {
+        let mut raw = Raw::connect(server.default_url());
+        raw.send(&[first, batch(View::ANY, &[put])].concat());
+        assert_eq!(raw.finish().last(), Some(&(1, Err(ErrorKind::Unauthorized))));
     }
     assert_eq!(client(server.default_url()).get("key"), Ok(None));
 }
@@ -145,7 +68,7 @@ fn a_frame_keeps_the_tenant_that_its_session_had_when_it_came() {
     let (server, _folder) = start();
     let other = client(server.admin_url()).create_tenant("other").unwrap();
     client(&other).put("key", "the other's").unwrap();
-    let mut raw = Raw::signed_in(&server);
+    let mut raw = Raw::signed_in(server.default_url());
     raw.send(&[batch(View::ANY, &[GET]), sign_in(&other)].concat());
     assert!(raw.finish().contains(&(1, Ok(Value::None))));
 }
@@ -155,10 +78,14 @@ fn junk_and_oversized_frames_get_a_reason_and_a_close() {
     let (server, _folder) = start();
     let claiming = |bytes: u32| [&b"Tn\x01\x01"[..], &bytes.to_le_bytes(), &[0; 4]].concat();
     let cases = [
-        (Raw::connect(&server), b"PING\r\n".to_vec(), ErrorKind::Protocol),
-        (Raw::connect(&server), claiming(4097), ErrorKind::Limit),
-        (Raw::signed_in(&server), claiming((128 << 20) + 1), ErrorKind::Limit),
-        (Raw::signed_in(&server), [claiming(3), vec![99; 3]].concat(), ErrorKind::Protocol),
+        (Raw::connect(server.default_url()), b"PING\r\n".to_vec(), ErrorKind::Protocol),
+        (Raw::connect(server.default_url()), claiming(4097), ErrorKind::Limit),
+        (Raw::signed_in(server.default_url()), claiming((128 << 20) + 1), ErrorKind::Limit),
+        (
+            Raw::signed_in(server.default_url()),
+            [claiming(3), vec![99; 3]].concat(),
+            ErrorKind::Protocol,
+        ),
     ];
     for (mut raw, bytes, kind) in cases {
         raw.send(&bytes);
@@ -172,7 +99,7 @@ fn a_slow_call_does_not_hold_up_the_rest_of_its_batch() {
     let source =
         "use tenon_sdk::prelude::*; pub async fn run(db: &Db) { loop { db.yield_now().await } }";
     client(server.default_url()).push("endless", "endless.rs", source).unwrap();
-    let mut raw = Raw::signed_in(&server);
+    let mut raw = Raw::signed_in(server.default_url());
     raw.send(&batch(
         View::ANY,
         &[
@@ -193,7 +120,7 @@ fn a_client_that_does_not_read_is_held_back_harms_nobody_and_loses_no_reply() {
     let (server, _folder) = start();
     let (other, value) = (client(server.default_url()), vec![7; 1 << 20]);
     other.put("key", &value).unwrap();
-    let mut stalled = Raw::signed_in(&server);
+    let mut stalled = Raw::signed_in(server.default_url());
     let pair = [GET, Operation::Increment { table: T, key: b"run", delta: 1 }];
     stalled.send(&batch(View::ANY, &pair.repeat(COUNT)));
 
@@ -214,7 +141,7 @@ fn a_client_that_does_not_read_is_held_back_harms_nobody_and_loses_no_reply() {
 fn a_flood_of_small_frames_is_answered_in_full() {
     const COUNT: usize = 50_000;
     let (server, _folder) = start();
-    let mut raw = Raw::signed_in(&server);
+    let mut raw = Raw::signed_in(server.default_url());
     let mut writer = Raw(raw.0.try_clone().unwrap());
     std::thread::scope(|scope| {
         scope.spawn(move || {
@@ -243,7 +170,7 @@ fn long_calls_of_a_client_that_does_not_read_are_held_back_too() {
         args: List::checked(key),
         manner: Default::default(),
     };
-    let mut stalled = Raw::signed_in(&server);
+    let mut stalled = Raw::signed_in(server.default_url());
     stalled.send(&batch(View::ANY, &keys.iter().map(|key| call(key)).collect::<Vec<_>>()));
 
     let ended = || other.tenant_info("default").unwrap().records as usize;

@@ -6,6 +6,7 @@ mod support {
     pub mod cluster;
     pub mod etcd;
     pub mod host;
+    pub mod raw;
     pub mod shell;
 }
 

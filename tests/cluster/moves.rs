@@ -9,9 +9,11 @@ use std::thread;
 use tenon_client::Url;
 use tenon_client::blocking::Client;
 use tenon_client::cluster::NodeState;
+use tenon_protocol::{ErrorKind, Operation, Table, Value};
 
-use crate::lab::{A, B, C, Lab, fill};
+use crate::lab::{A, B, C, Lab, fill, keys_on};
 use crate::support::host::{Process, eventually};
+use crate::support::raw::{Raw, batch};
 
 const BANK: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/extensions/bank.rs");
 
@@ -87,6 +89,24 @@ fn a_node_that_plainly_lacks_the_room_gets_nothing() {
     fill(&lab.tenant("shop --spread", "a").1, 110, 1 << 20);
     lab.refused("cluster migrate shop --to b", "has room for 96 MiB");
     lab.ok("cluster migrate shop --to b --slots 0-999");
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn a_batch_under_an_earlier_view_is_refused_whole_though_its_keys_have_stayed() {
+    let lab = Lab::start(2);
+    let (url, shop) = lab.halves("");
+    let view = || shop.routes().unwrap().nodes.iter().find(|it| it.name == "a").unwrap().view;
+    let (earlier, key) = (view(), keys_on(A).next().unwrap());
+    lab.ok("cluster migrate shop --to a");
+    let add = Operation::Increment { table: Table::DEFAULT, key: key.as_bytes(), delta: 1 };
+    let answers = |view| {
+        let mut raw = Raw::signed_in(&lab.at(A, &url));
+        raw.send(&batch(view, &[add, add]));
+        raw.finish().into_iter().map(|(_, answer)| answer).collect::<Vec<_>>()
+    };
+    assert_eq!(answers(earlier), vec![Err(ErrorKind::StaleView); 2]);
+    assert_eq!(answers(view()), [1, 2].map(|count| Ok(Value::Int(count))));
 }
 
 /// Reads what a command says until a line has these words.

@@ -21,8 +21,6 @@ const RECORDS: u32 = 5_000_000;
 const ROUNDS: usize = 3;
 /// What a record of the default workload takes in a segment.
 const RECORD_BYTES: f64 = 152.0;
-/// The same with its place in the index.
-const MEMORY_BYTES: f64 = 172.0;
 const OFF: &str = "--durability off";
 const LEASE: Duration = Duration::from_secs(4);
 
@@ -39,35 +37,40 @@ fn load(nodes: &Nodes, name: &str, flags: &str) -> Result<Bench> {
 
 /// Each round has new servers, so the target's memory is new too.
 pub fn half(lab: &Lab) -> Result<()> {
-    let (flags, mut rounds) = (lab.records(RECORDS), Vec::new());
-    for _ in 0..ROUNDS {
-        let nodes = Nodes::start(lab, OFF, &[("a", lab.server_core), ("b", lab.generator_core)])?;
-        let mut bench = load(&nodes, "moved", &flags)?;
-        let took = nodes.migrate("moved", Some(lower_half()), "b")?;
-        let records = nodes.usage("b")?.records as f64;
-        let limit = records / time_to_touch((records * MEMORY_BYTES) as usize)?.as_secs_f64();
-        check_records(&mut bench)?;
-        drop(nodes);
-        rounds.push([records / took.as_secs_f64(), valkey::move_half(lab, &flags)?, limit]);
+    let flags = lab.records(RECORDS);
+    let measure = |before_order: &dyn Fn() -> Result<()>| {
+        let round = |_| {
+            let cores = [("a", lab.server_core), ("b", lab.generator_core)];
+            let nodes = Nodes::start(lab, OFF, &cores)?;
+            let mut bench = load(&nodes, "moved", &flags)?;
+            before_order()?;
+            let took = nodes.migrate("moved", Some(lower_half()), "b")?;
+            let rate = nodes.usage("b")?.records as f64 / took.as_secs_f64();
+            check_records(&mut bench)?;
+            drop(nodes);
+            Ok([rate, valkey::move_half(lab, &flags, before_order)?])
+        };
+        let rounds = (0..ROUNDS).map(round).collect::<Result<Vec<_>>>()?;
+        anyhow::Ok([0, 1].map(|side| median(rounds.clone(), |it| it[side])[side]))
+    };
+    let (as_it_is, mapped) = (measure(&|| Ok(()))?, measure(&map_free_memory)?);
+    for (title, [tenon, valkey]) in
+        [("moving half of 5M records", as_it_is), ("  into memory that is mapped", mapped)]
+    {
+        let cells = [tenon, valkey].map(|it| format!("{:.2} M/s", it / 1e6));
+        print_row(title, &cells, Goal::RatioAtLeast(tenon / valkey, 10.0));
+        print_row("  as bytes", &[format!("{:.0} MB/s", tenon * RECORD_BYTES / 1e6)], Goal::None);
     }
-    let [tenon, valkey, limit] = [0, 1, 2].map(|side| median(rounds.clone(), |it| it[side])[side]);
-    let cells = [tenon, valkey].map(|it| format!("{:.2} M/s", it / 1e6));
-    print_row("moving half of 5M records", &cells, Goal::RatioAtLeast(tenon / valkey, 10.0));
-    print_row("  as bytes", &[format!("{:.0} MB/s", tenon * RECORD_BYTES / 1e6)], Goal::None);
-    print_row(
-        "  only touching that much new memory",
-        &[format!("{:.2} M/s", limit / 1e6)],
-        Goal::Ratio(limit / valkey),
-    );
     Ok(())
 }
 
-/// What the system takes to give a process so much on huge pages, which no move can beat.
-fn time_to_touch(bytes: usize) -> Result<Duration> {
-    let (mut memory, began) = (memmap2::MmapMut::map_anon(bytes)?, Instant::now());
+/// Touches some gigabytes and frees them again. A hypervisor that takes free pages back can need fifty
+/// times as long as the system for the first touch of one, and leaves these alone for a few seconds.
+fn map_free_memory() -> Result<()> {
+    let mut memory = memmap2::MmapMut::map_anon(2 << 30)?;
     memory.advise(memmap2::Advice::HugePage)?;
     memory.chunks_mut(4096).for_each(|page| page[0] = 1);
-    Ok(began.elapsed())
+    Ok(())
 }
 
 /// Reads records at random, and so fails if any number of them is missing or wrong.
@@ -100,11 +103,12 @@ fn serve_while_moving(lab: &Lab, title: &'static str, flags: &str) -> Result<plo
         median((0..ROUNDS).map(|_| bench.measure()).collect::<Result<_>>()?, |it| it.ops_per_sec)
             .ops_per_sec
             / 2.0;
-    let duration = if flags == OFF { 7 * BEFORE } else { 20 * BEFORE };
+
     bench.change(|it| {
         (it.rate, it.depth) = (Some(offered as u32), 1024);
-        (it.warmup, it.duration) = (Duration::ZERO, duration);
+        (it.warmup, it.duration) = (Duration::ZERO, 25 * BEFORE);
     });
+    map_free_memory()?;
     let (report, took) = thread::scope(|scope| {
         let mover = scope.spawn(|| {
             thread::sleep(BEFORE);
@@ -132,7 +136,8 @@ fn serve_while_moving(lab: &Lab, title: &'static str, flags: &str) -> Result<plo
     let latency =
         format!("{:.1}, {:.0} ms", report.latency_us.p50 / 1e3, report.latency_us.max / 1e3);
     print_row("  median and longest wait, whole run", &[latency], Goal::None);
-    Ok(plot::Line { title, offered, timeline: report.timeline, moving })
+    let timeline = report.timeline.into_iter().take(moving.end + step_at(4 * BEFORE)).collect();
+    Ok(plot::Line { title, offered, timeline, moving })
 }
 
 /// The same tenant moves by lending, and between nodes that have no shared tier to lend from.
@@ -155,17 +160,22 @@ pub fn cold(lab: &Lab) -> Result<()> {
         let mut bench = load(&nodes, "cold", &flags)?;
         until("the uploads", || Ok(tier_bytes()? >= uploaded_bytes / 100 * 95))?;
         let before = nodes.tier_read_bytes()?;
+        map_free_memory()?;
         let took = nodes.migrate("cold", None, "b")?;
         let reads = nodes.tier_read_bytes()? - before;
         check_records(&mut bench)?;
         anyhow::Ok((took, reads))
     };
     let data_bytes = u64::from(lab.shrunk(COLD_RECORDS)) * u64::from(VALUE_BYTES);
-    let (lent, reads) = measure(
-        &format!("{memory} --disk-cache 64MiB --shared-tier {}", tier.path().display()),
-        data_bytes,
-    )?;
-    let (copied, _) = measure(memory, 0)?;
+    let lending = format!("{memory} --disk-cache 64MiB --shared-tier {}", tier.path().display());
+    let (mut rounds, mut reads) = (Vec::new(), 0);
+    for _ in 0..ROUNDS {
+        let (lent, read) = measure(&lending, data_bytes)?;
+        fs::remove_dir_all(&tier).and_then(|()| fs::create_dir(&tier))?;
+        rounds.push([lent, measure(memory, 0)?.0]);
+        reads += read;
+    }
+    let [lent, copied] = median(rounds, |[lent, copied]| copied.div_duration_f64(*lent));
     print_title(
         "Moving 1.2 GB with 160 MiB of memory, synced on two nodes: with a shared tier, without.",
     );

@@ -10,7 +10,7 @@ use crate::lab::{Lab, Server};
 use crate::process::free_address;
 
 /// Loads the workload that `flags` name, moves the lower half of the slots, and returns the records a second.
-pub fn move_half(lab: &Lab, flags: &str) -> Result<f64> {
+pub fn move_half(lab: &Lab, flags: &str, before_order: &dyn Fn() -> Result<()>) -> Result<f64> {
     let ((source_server, mut source, _), (target_server, mut target, bus_port)) =
         (start(lab, lab.server_core)?, start(lab, lab.generator_core)?);
     ask::<()>(&mut source, "CLUSTER ADDSLOTSRANGE 0 16383")?;
@@ -28,6 +28,7 @@ pub fn move_half(lab: &Lab, flags: &str) -> Result<f64> {
             && ask::<String>(&mut source, "CLUSTER NODES")?.contains(&target_id))
     })?;
     let _loaded = source_server.load(flags)?;
+    before_order()?;
 
     let ordered = Instant::now();
     ask::<()>(&mut source, &format!("CLUSTER MIGRATESLOTS SLOTSRANGE 0 8191 NODE {target_id}"))?;
