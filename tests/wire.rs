@@ -4,20 +4,14 @@ mod support {
     pub mod raw;
 }
 
-use std::io::{ErrorKind as IoKind, Read, Write};
-use std::net::{Shutdown, TcpStream};
+use std::net::Shutdown;
 use std::num::NonZeroUsize;
-use std::time::Duration;
 
-use support::raw::{Raw, batch, sign_in};
+use support::raw::{Answer, Raw, batch, sign_in};
 use tempfile::TempDir;
 use tenon_client::blocking::Client;
-use tenon_protocol::control::{self, Command};
-use tenon_protocol::frame::{self, HEADER_BYTES, Header, Kind, View};
-use tenon_protocol::reply::Reply;
-use tenon_protocol::{
-    ErrorKind, Expiry, FromValue, List, Operation, Request, RequestId, Session, Table, Url, Value,
-};
+use tenon_protocol::frame::View;
+use tenon_protocol::{ErrorKind, Expiry, List, Operation, RequestId, Table, Url, Value};
 use tenon_server::{Config, Server};
 
 const T: Table = Table::DEFAULT;
