@@ -84,21 +84,25 @@ fn check_records(bench: &mut Bench) -> Result<()> {
 
 pub fn under_load(lab: &Lab) -> Result<()> {
     let mut lines = Vec::new();
-    for (title, flags) in [("persistence off", OFF), ("synced on two nodes", "")] {
+    // With two cores, the source shares either the generator's, which lowers the peak, or the target's.
+    for (title, flags, source_core) in [
+        ("persistence off", OFF, lab.spare_core),
+        ("synced on two nodes", "", lab.spare_core),
+        ("off, both nodes on one core", OFF, lab.server_core),
+    ] {
         print_title(&format!("YCSB-B at half of its peak while half of 5M records move, {title}."));
-        lines.push(serve_while_moving(lab, title, flags)?);
+        let nodes = Nodes::start(lab, flags, &[("a", source_core), ("b", lab.server_core)])?;
+        lines.push(serve_while_moving(lab, title, &nodes)?);
     }
     let path = plot::draw(&lines)?;
     print_title(&format!("  over time: {}", path.display()));
     Ok(())
 }
 
-fn serve_while_moving(lab: &Lab, title: &'static str, flags: &str) -> Result<plot::Line> {
+fn serve_while_moving(lab: &Lab, title: &'static str, nodes: &Nodes) -> Result<plot::Line> {
     const BEFORE: Duration = Duration::from_secs(1);
-    let target_core = if lab.has_spare_core() { lab.spare_core } else { lab.server_core };
-    let nodes = Nodes::start(lab, flags, &[("a", lab.server_core), ("b", target_core)])?;
     let mut bench =
-        load(&nodes, "moved", &format!("--follow {} {}", lab.records(RECORDS), lab.run_for(1)))?;
+        load(nodes, "moved", &format!("--follow {} {}", lab.records(RECORDS), lab.run_for(1)))?;
     let offered =
         median((0..ROUNDS).map(|_| bench.measure()).collect::<Result<_>>()?, |it| it.ops_per_sec)
             .ops_per_sec

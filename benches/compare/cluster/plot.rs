@@ -40,9 +40,7 @@ pub fn draw(lines: &[Line]) -> Result<PathBuf> {
         );
         let mut chart = ChartBuilder::on(&area)
             .caption(
-                format!(
-                    "Served (blue) and offered (grey), {title}; records move in the shaded time"
-                ),
+                format!("Served (blue) and offered (grey), {title}. The move is shaded."),
                 ("sans-serif", 17),
             )
             .margin(10)

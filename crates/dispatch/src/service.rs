@@ -97,7 +97,7 @@ pub trait Service: Send + Sync + Sized + 'static {
     fn poll_released(&self, epoch: u64, waker: &Waker) -> Poll<Result<(), Error>>;
 
     /// Does a little housekeeping, and returns whether there is more. It is asked about once a
-    /// second, and then between rounds of tasks until it is done.
+    /// second, and then between rounds of tasks until it is done; less often while there are many.
     fn tidy(&self, local: &mut Self::Local) -> bool;
 }
 

@@ -34,6 +34,9 @@ const DRAIN_POLL: Duration = Duration::from_millis(10);
 const HELD: u64 = 0;
 const REVIEW: u64 = 1;
 
+/// A worker that has other work does a step of housekeeping after this many rounds.
+const ROUNDS_PER_TIDYING: u32 = 8;
+
 const SECOND: Duration = Duration::from_secs(1);
 
 /// What waits for its account is tried again after this long, and longer for each thing that waits,
@@ -96,7 +99,7 @@ impl<S: Service> Worker<S> {
         let (mut now, mut last_work) = (Instant::now(), Instant::now());
         // The first worker also does the housekeeping.
         let (mut second_ends, mut is_tidying) = (now + SECOND, false);
-        let (mut has_worked, mut poll_ends) = (false, now);
+        let (mut has_worked, mut poll_ends, mut busy_rounds) = (false, now, 0);
         while self.stop_at.is_none_or(|at| now < at && !self.is_drained()) {
             // While the disk is awaited, the threads that serve it may need this very core. Only for a
             // lone request is it worth keeping the core awake.
@@ -150,7 +153,10 @@ impl<S: Service> Worker<S> {
                 }
                 (second_ends, is_tidying, has_worked) = (now + SECOND, self.number == 0, true);
             }
-            is_tidying = is_tidying && self.crew.service.tidy(&mut self.local);
+            busy_rounds = if has_worked { (busy_rounds + 1) % ROUNDS_PER_TIDYING } else { 0 };
+            if is_tidying && busy_rounds == 0 {
+                is_tidying = self.crew.service.tidy(&mut self.local);
+            }
         }
     }
 

@@ -147,7 +147,8 @@ impl Store {
     /// Frees what deletes and expiry have left in memory, if that is much. Writers do this as they
     /// go, so it is only needed to shrink a store with no folder that has gone quiet.
     pub fn clean(&self) {
-        _ = (0..self.core.most_steps()).all(|_| with_turn(|turn| self.clean_step(turn)));
+        _ = (0..self.core.most_steps())
+            .all(|_| with_turn(|turn| self.core.clean_step(Urgency::Survey, STEP_WORK, turn)));
         Turn::collect_all();
     }
 
@@ -166,9 +167,10 @@ impl Store {
 
 /// The [`engine`](crate::engine)'s part.
 impl Store {
-    /// Does about 50 µs of [`clean`](Self::clean), and returns whether there is more to do.
+    /// Does about 50 µs of [`clean`](Self::clean), and returns whether there is more to do. A durable
+    /// store leaves that to its keeper: a worker that waits for a sync would make the next one longer still.
     pub fn clean_step(&self, turn: &Turn) -> bool {
-        self.core.clean_step(Urgency::Survey, STEP_WORK, turn)
+        self.core.heap.log.is_none() && self.core.clean_step(Urgency::Survey, STEP_WORK, turn)
     }
 
     /// Takes one step for a store without threads, and returns whether there may be more of it.

@@ -19,7 +19,7 @@ impl Job {
                 self.pause_after(&trouble).await;
                 taps = self.open_sources().await;
             }
-            self.arrival.grant(wants);
+            self.arrival.grant(&self.node.store, wants);
         }
     }
 

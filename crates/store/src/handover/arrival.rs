@@ -19,8 +19,9 @@ use super::{Parts, Span};
 use crate::log::manifest::{Event, Number};
 use crate::marks::Marks;
 use crate::space::Key;
+use crate::turn::{Turn, with_turn};
 use crate::txn::Awaiting;
-use crate::{Store, TenantId, Version};
+use crate::{Store, Table, TenantId, Version};
 
 const NOT_OPEN: u64 = u64::MAX;
 /// When the keys that are remembered as asked for take this much, they are forgotten.
@@ -120,19 +121,31 @@ impl Arrival {
     }
 
     /// Says that what every source has of these has been replayed.
-    pub fn grant(&self, wants: Vec<Want>) {
+    pub fn grant(&self, store: &Store, wants: Vec<Want>) {
+        let are_there: Vec<_> =
+            with_turn(|turn| wants.iter().map(|it| self.is_there(store, it, turn)).collect());
         let mut state = self.state.lock();
         let granted: Vec<_> = wants.iter().filter_map(|want| state.waiting.remove(want)).collect();
         if state.known_bytes > KNOWN_BYTES {
             (state.known, state.known_bytes) = Default::default();
         }
-        for want in wants {
-            if let Want::Key(.., key) = &want {
+        for (want, is_there) in wants.into_iter().zip(are_there) {
+            if let (Want::Key(.., key), false) = (&want, is_there) {
                 state.known_bytes += key.len() + KEY_OVERHEAD_BYTES;
                 state.known.insert(want);
             }
         }
         drop((state, granted));
+    }
+
+    /// Whether the key's record speaks for itself, so that nothing need be remembered of it.
+    fn is_there(&self, store: &Store, want: &Want, turn: &Turn) -> bool {
+        let Want::Key(id, table, key) = want else { return false };
+        let version = store.tenant(*id).and_then(|tenant| {
+            let key = tenant.key(Table::new(*table), key).ok()?;
+            Some(tenant.newest(&key, turn)?.stored.version())
+        });
+        version.is_some_and(|it| it.0 >= self.trusted.load(SeqCst))
     }
 
     /// The same for a span of a tenant's index.

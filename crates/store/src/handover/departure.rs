@@ -13,6 +13,8 @@ use crate::embedded::park_on;
 use crate::heap::{Entry, Stored};
 use crate::log::manifest::Number;
 use crate::marks::Marks;
+use crate::memory::Burst;
+use crate::tenant::PREFETCH_KEYS;
 use crate::turn::{Turn, with_turn};
 use crate::txn::Fetches;
 use crate::{Result, Store, Table, Tenant, TenantId};
@@ -107,16 +109,31 @@ impl Departure {
     /// What it has of the first few of `wants`, and how many those are. Pages count as dealt with.
     pub fn pull_keys(&self, wants: &[Want]) -> Result<(usize, Vec<u8>)> {
         Loader::default().load(|loader, turn| {
+            let mut keys = Vec::with_capacity(wants.len());
             for (count, want) in wants.iter().enumerate() {
-                if loader.is_full() {
-                    return Ok(count);
-                }
                 if let Want::Key(id, table, key) = want
                     && let Some((tenant, _)) = self.parts.get(id)
-                    && let key = tenant.key(Table::new(*table), key)?
-                    && let Some(newest) = tenant.newest(&key, turn)
                 {
-                    loader.add(tenant, key.hash, newest.entry)?;
+                    keys.push((count, tenant, tenant.key(Table::new(*table), key)?));
+                }
+            }
+            for group in keys.chunks_mut(PREFETCH_KEYS) {
+                let mut burst = Burst::default();
+                group.iter().for_each(|(_, tenant, key)| {
+                    tenant.prefetch_bucket(key, false, turn, &mut burst)
+                });
+                burst.issue();
+                group
+                    .iter_mut()
+                    .for_each(|(_, tenant, key)| tenant.prefetch_record(key, turn, &mut burst));
+                burst.issue();
+                for (count, tenant, key) in group {
+                    if loader.is_full() {
+                        return Ok(*count);
+                    }
+                    if let Some(newest) = tenant.newest(key, turn) {
+                        loader.add(tenant, key.hash, newest.entry)?;
+                    }
                 }
             }
             Ok(wants.len())
