@@ -77,7 +77,8 @@ impl Charter {
 
     /// Leaves the object by which other nodes know the cluster's tier.
     pub fn mark_tier(&self, tier: &dyn Tier) -> Result<(), JoinError> {
-        let text = b"A Tenon cluster uses this tier. Its nodes look for this object.\n";
+        let text =
+            b"tenon-cluster 1\nA Tenon cluster uses this tier. Its nodes look for this object.\n";
         tier.put(&self.mark(), text.to_vec()).map_err(JoinError::TierFails)
     }
 
