@@ -109,6 +109,23 @@ fn a_batch_under_an_earlier_view_is_refused_whole_though_its_keys_have_stayed() 
     assert_eq!(answers(view()), [1, 2].map(|count| Ok(Value::Int(count))));
 }
 
+#[test]
+#[ignore = "needs etcd"]
+fn a_move_waits_for_a_target_that_is_starting_and_is_refused_for_one_that_stays_away() {
+    let mut lab = Lab::prepare(2, "");
+    for node in &mut lab.nodes {
+        node.flags = node.flags.replace("--lease 3s", "--lease 60s");
+    }
+    lab.start_all();
+    lab.stop(B);
+    lab.refused("cluster migrate default --to b", "the target does not answer");
+    let command = lab.begin("cluster migrate default --to b");
+    lab.start(B);
+    let output = command.wait_with_output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    assert_eq!(lab.holdings("default"), ["b 0-16383"]);
+}
+
 /// Reads what a command says until a line has these words.
 fn await_words(command: &mut Child, words: &str) {
     let said = BufReader::with_capacity(1, command.stderr.as_mut().unwrap());

@@ -116,7 +116,7 @@ impl Lab {
         eprintln!("{:9}{line}, from {}", "", self.cluster.nodes[source].name);
         let mut command =
             self.cluster.command(&self.url_at("admin", fastrand::usize(..NODES)), &line);
-        let command = Process::spawn(command.stdout(Stdio::null()).stderr(Stdio::null()));
+        let command = Process::spawn(command.stdout(Stdio::null()));
         self.cluster.await_map("a move to begin", |new| new.moved_at > map.moved_at);
         // This only varies where in the move the next thing falls. Any place is right.
         std::thread::sleep(Duration::from_millis(fastrand::u64(..60)));

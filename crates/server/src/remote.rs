@@ -134,8 +134,14 @@ impl Cluster {
     }
 
     /// Repeats `attempt` while it says that it may be, until a failover would be over.
-    pub fn persist<T>(
+    pub fn persist<T>(&self, attempt: impl FnMut() -> Result<T, Failure>) -> Result<T, Failure> {
+        self.persist_for(|| self.patience(), attempt)
+    }
+
+    /// The same for `time` from its first failure.
+    pub fn persist_for<T>(
         &self,
+        time: impl Fn() -> Duration,
         mut attempt: impl FnMut() -> Result<T, Failure>,
     ) -> Result<T, Failure> {
         let mut deadline = None;
@@ -144,7 +150,7 @@ impl Cluster {
                 Err(Failure::NotNow(_))
                     if !self.is_stopping()
                         && Instant::now()
-                            < *deadline.get_or_insert_with(|| Instant::now() + self.patience()) =>
+                            < *deadline.get_or_insert_with(|| Instant::now() + time()) =>
                 {
                     self.pause(RETRY_PAUSE);
                 }

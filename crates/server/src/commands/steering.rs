@@ -1,5 +1,7 @@
 //! The operator's changes of the map: to move slots, to cancel that, and to drain or forget a node.
 
+use std::time::Duration;
+
 use tenon_cluster::Error::Refused;
 use tenon_cluster::{Map, Member, StoreId};
 use tenon_protocol::{Error, ErrorKind, Slots};
@@ -11,6 +13,9 @@ use crate::cluster::Topic;
 use crate::control::Control;
 use crate::grant::Grant;
 use crate::remote::{Failure, PROMPTLY, map_error, stopping};
+
+/// A node is in the map a little before it answers commands, so a target gets this long.
+const STARTING_TIME: Duration = Duration::from_secs(6);
 
 impl Relay {
     pub(super) fn migrate(
@@ -33,7 +38,13 @@ impl Relay {
     fn check_room(&self, map: &Map, grant: &Grant, slots: &Slots, to: &str) -> Result<(), Error> {
         let (target, member) = map.node(to).expect("the move was tried");
         let request = Request::Report { revision: 0 };
-        let report = self.cluster.ask((member, Topic::Commands), &request, PROMPTLY);
+        let ask = || {
+            // It may come back at another address.
+            let latest = self.cluster.node.latest_map();
+            let member = latest.node(to).map_or(member, |(_, member)| member);
+            self.cluster.ask((member, Topic::Commands), &request, PROMPTLY)
+        };
+        let report = self.cluster.persist_for(|| STARTING_TIME, ask);
         let Report { usage, .. } = report.map_err(|cause| {
             let message = format!(
                 "the target does not answer ({}); try again when it is up",
