@@ -10,9 +10,7 @@ const RECORDS: u64 = 2000;
 #[track_caller]
 fn assert_whole(shop: &Client) {
     assert_eq!(shop.scan_keys().map(Result::unwrap).count() as u64, RECORDS);
-    let mut pipeline = shop.pipeline();
-    (0..RECORDS).for_each(|number| _ = pipeline.put(format!("key{number}"), "again"));
-    pipeline.run().unwrap().check().unwrap();
+    fill(shop, RECORDS, 10);
 }
 
 #[test]

@@ -27,6 +27,16 @@ impl Lab {
         lab
     }
 
+    /// A node that is down is not taken over during the test.
+    pub fn start_with_long_leases(nodes: u8, flags: &str) -> Self {
+        let mut lab = Self::prepare(nodes, flags);
+        for node in &mut lab.nodes {
+            node.flags = node.flags.replace("--lease 3s", "--lease 60s");
+        }
+        lab.start_all();
+        lab
+    }
+
     /// No node runs yet.
     pub fn prepare(nodes: u8, flags: &str) -> Self {
         static TURN: Mutex<()> = Mutex::new(());

@@ -112,11 +112,7 @@ fn a_batch_under_an_earlier_view_is_refused_whole_though_its_keys_have_stayed() 
 #[test]
 #[ignore = "needs etcd"]
 fn a_move_waits_for_a_target_that_is_starting_and_is_refused_for_one_that_stays_away() {
-    let mut lab = Lab::prepare(2, "");
-    for node in &mut lab.nodes {
-        node.flags = node.flags.replace("--lease 3s", "--lease 60s");
-    }
-    lab.start_all();
+    let mut lab = Lab::start_with_long_leases(2, "");
     lab.stop(B);
     lab.refused("cluster migrate default --to b", "the target does not answer");
     let command = lab.begin("cluster migrate default --to b");
@@ -135,11 +131,7 @@ fn await_words(command: &mut Child, words: &str) {
 #[test]
 #[ignore = "needs etcd"]
 fn a_move_that_is_held_up_says_so_outlasts_ctrl_c_and_can_be_cancelled() {
-    let mut lab = Lab::prepare(3, "--durability off");
-    for node in &mut lab.nodes {
-        node.flags = node.flags.replace("--lease 3s", "--lease 60s");
-    }
-    lab.start_all();
+    let mut lab = Lab::start_with_long_leases(3, "--durability off");
     let (_, shop) = lab.tenant("shop", "b");
     fill(&shop, 1000, 100);
     lab.kill(B);
