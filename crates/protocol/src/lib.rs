@@ -28,6 +28,7 @@ mod reader;
 pub mod reply;
 mod request;
 mod routes;
+pub mod shares;
 mod typed;
 mod url;
 mod value;
