@@ -2,9 +2,12 @@
 //! being encoded and decoded again. Each input goes to all of them.
 #![no_main]
 
+use std::time::{Duration, Instant};
+
 use serde::de::DeserializeOwned;
 use tenon_protocol::control::{self, Command};
-use tenon_protocol::frame::{HEADER_BYTES, Header, Kind};
+use tenon_protocol::datagram::{ClientEnd, Output, ServerEnd, Target};
+use tenon_protocol::frame::{self, HEADER_BYTES, Header, Kind};
 use tenon_protocol::reply::Reply;
 use tenon_protocol::{FromValue, Operation, Request, Steps, Url, Value, limits};
 
@@ -15,6 +18,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     replies(input);
     value(input);
     url(input);
+    datagram(input);
 });
 
 fn frames(mut stream: &[u8]) {
@@ -26,6 +30,7 @@ fn frames(mut stream: &[u8]) {
             Kind::Batch | Kind::Pipeline => requests(body),
             Kind::Control => command(body),
             Kind::Replies => replies(body),
+            Kind::Channel => datagram(body),
         }
         stream = rest;
     }
@@ -82,6 +87,26 @@ fn value(encoded: &[u8]) {
     answer::<control::ServerInfo>(encoded);
     answer::<control::Backup>(encoded);
     answer::<control::BackupBytes>(encoded);
+}
+
+/// No input has a good tag, so it also goes through a client's end, which gives it one.
+fn datagram(input: &[u8]) {
+    let target = Target::of(input).unwrap_or(Target { worker: 0, channel: 0 });
+    let (mut server, offer) = ServerEnd::open(target, ([0; 4], 1).into(), 256);
+    let (mut client, now) = (ClientEnd::new(&offer, Duration::ZERO), Instant::now());
+    let (mut sent, mut answers) = (Output::default(), Output::default());
+    assert!(server.receive(((), input), true, &mut answers).is_err());
+    assert!(client.receive(input, now, &mut sent).is_err());
+    assert!(answers.burst.is_empty() && sent.burst.is_empty(), "a forgery gets no answer");
+
+    client.send(&mut input.to_vec(), now, &mut sent);
+    for datagram in sent.burst.iter() {
+        assert!(datagram.1.len() <= 256);
+        let message = server.receive(datagram, true, &mut answers).unwrap().unwrap();
+        assert!(frame::split(&mut &*message).is_some());
+    }
+    _ = server.receive_carried(input, &mut answers);
+    _ = client.receive_carried(input);
 }
 
 fn url(input: &[u8]) {

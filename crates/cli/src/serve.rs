@@ -82,6 +82,10 @@ struct Flags {
     #[arg(long, value_name = "ADDR", value_parser = parse_address)]
     resp: Option<SocketAddr>,
 
+    /// An address on which to take requests as UDP datagrams too, from tenon+udp:// URLs
+    #[arg(long, value_name = "ADDR", value_parser = parse_address)]
+    udp: Option<SocketAddr>,
+
     /// An address on which to serve Prometheus metrics and health checks over HTTP
     #[arg(long, value_name = "ADDR", value_parser = parse_address)]
     metrics: Option<SocketAddr>,
@@ -205,6 +209,8 @@ fn blame(error: StartError, config: &Config, given: &Given) -> anyhow::Error {
         StartError::Advertise(_) => (&["advertise"], true),
         StartError::Plaintext(address) if *address == config.listen => (&["listen"], true),
         StartError::Plaintext(address) if Some(*address) == config.resp => (&["resp"], true),
+        StartError::Plaintext(address) if Some(*address) == config.udp => (&["udp"], true),
+        StartError::UdpWithTls => (&["udp"], true),
         StartError::Plaintext(_) => (&["peer-listen"], true),
         StartError::SameAddress(name, ..) => (std::slice::from_ref(name), true),
         StartError::OffWithTier => (&["durability"], true),
@@ -284,6 +290,7 @@ fn ready_line(server: &Server) -> String {
     let addresses = [
         ("ready", Some(server.address())),
         ("resp", server.resp_address()),
+        ("udp", server.udp_address()),
         ("metrics", server.metrics_address()),
     ];
     let parts = addresses.iter().filter_map(|(name, at)| Some(format!("{name} on {}", (*at)?)));
@@ -320,7 +327,7 @@ impl Flags {
     fn into_config(self) -> Config {
         let mut config = Config::new(self.data);
         (config.listen, config.build_cache) = (self.listen, self.build_cache);
-        (config.resp, config.metrics) = (self.resp, self.metrics);
+        (config.resp, config.udp, config.metrics) = (self.resp, self.udp, self.metrics);
         config.slow_call = self.slow_call.unwrap_or(config.slow_call);
         let files = |(certificates, key)| TlsFiles { certificates, key };
         config.tls = self.tls_cert.zip(self.tls_key).map(files);

@@ -243,6 +243,6 @@ impl Client {
     fn url_of(&self, name: &str, token: Token) -> Url {
         let endpoint = self.router.endpoint();
         let (address, is_tls) = (endpoint.address.clone(), endpoint.is_tls());
-        Url { name: name.into(), token, address, is_tls }
+        Url { name: name.into(), token, address, is_tls, is_udp: endpoint.is_udp }
     }
 }

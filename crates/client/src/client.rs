@@ -25,7 +25,8 @@ pub struct Client {
 }
 
 impl Client {
-    /// Connects to `tenon://TENANT:TOKEN@HOST:PORT`, or with TLS to `tenons://`, and signs in.
+    /// Connects to `tenon://TENANT:TOKEN@HOST:PORT`, with TLS to `tenons://`, or for datagrams to
+    /// `tenon+udp://`, and signs in.
     ///
     /// The connection is a task on the calling tokio runtime, which needs I/O and time enabled.
     pub async fn connect(url: &str) -> Result<Self> {

@@ -48,6 +48,7 @@ impl<'a> Message<'a> {
                 (names_bytes(standing.disabled.keys()) + name.len(), false)
             }
             Command::Cancel { .. }
+            | Command::OpenChannel
             | Command::KillCall { .. }
             | Command::RotateOperatorToken
             | Command::ReloadCertificates

@@ -3,6 +3,8 @@
 //! A client that does not read first fills the outbox, then its tasks stall, and then its frames
 //! are no longer read. So it holds a bounded amount of memory, which counts against its account.
 
+mod channel;
+
 use std::collections::VecDeque;
 use std::io::{ErrorKind, Write};
 use std::mem;
@@ -12,6 +14,7 @@ use std::time::Instant;
 
 use parking_lot::{Mutex, MutexGuard};
 use slab::Slab;
+use tenon_protocol::datagram::ServerEnd;
 use tenon_protocol::frame::{self, Kind, View};
 use tenon_protocol::{Error, RequestId, reply};
 
@@ -19,7 +22,7 @@ use crate::claim::Claims;
 use crate::order::Order;
 use crate::socket::Socket;
 use crate::station::{Letter, Station};
-use crate::{Account, Buffer, Next, Service, Task, Wire};
+use crate::{Account, Buffer, Next, Path, Service, Task, Wire};
 
 /// With this much unsent, tasks stall and nothing more is read.
 const OUTBOX_BYTES: usize = 1 << 20;
@@ -52,6 +55,7 @@ struct Flow<S: Service> {
     unsent_bytes: usize,
     /// Whether the socket has taken anything since this was last asked.
     has_sent: bool,
+    channel: Option<Box<ServerEnd<Path>>>,
     stalled: Vec<Task<S>>,
     /// Only a stream uses it.
     order: Order<S>,
@@ -81,7 +85,22 @@ impl<S: Service> Flow<S> {
     }
 
     fn reply_bytes(&self) -> usize {
-        self.unsent_bytes + self.claims.held_bytes + self.order.unreleased_bytes
+        let kept_bytes = self.channel.as_ref().map_or(0, |channel| channel.kept_bytes());
+        self.unsent_bytes + self.claims.held_bytes + self.order.unreleased_bytes + kept_bytes
+    }
+
+    /// What to do about more requests while the connection is open.
+    fn appetite(&self, wire: Wire) -> Duty {
+        let has_enough = match wire {
+            Wire::Stream if self.unsent_bytes > 0 => self.claims.frame_bytes >= READ_AHEAD_BYTES,
+            _ => self.is_backed_up() || self.claims.has_enough_frames(),
+        };
+        match has_enough {
+            true => Duty::Pause,
+            false if self.account.has_room(Buffer::Requests, 0) => Duty::Read,
+            false if self.claims.frame_bytes < STEP_BYTES => Duty::ReadLittle,
+            false => Duty::Retry,
+        }
     }
 
     /// Call it when no claim is left.
@@ -143,6 +162,7 @@ impl<S: Service> Connection<S> {
             sent_bytes: 0,
             unsent_bytes: 0,
             has_sent: false,
+            channel: None,
             stalled: Vec::new(),
             order: Order::new(),
             sleepers: Some(Slab::new()),
@@ -174,6 +194,9 @@ impl<S: Service> Connection<S> {
     /// Sends what it can of the outbox, moves tasks that may go on to `resumed`, and says what next.
     pub fn attend(&self, resumed: &mut Vec<Task<S>>) -> Duty {
         let mut flow = self.flow.lock();
+        if flow.phase == Phase::Draining {
+            self.with_channel(&mut flow, &mut Default::default(), ServerEnd::retreat);
+        }
         if flow.claims.is_empty()
             && let Some(reason) = flow.take_last_word()
         {
@@ -194,19 +217,11 @@ impl<S: Service> Connection<S> {
         let is_flushed =
             !matches!((&self.socket).flush(), Err(cause) if cause.kind() == ErrorKind::WouldBlock);
         flow.tell_account();
-        let is_backed_up = flow.is_backed_up();
-        if !is_backed_up {
+        if !flow.is_backed_up() {
             resumed.append(&mut flow.stalled);
         }
-        let has_enough = match self.wire {
-            Wire::Stream if flow.unsent_bytes > 0 => flow.claims.frame_bytes >= READ_AHEAD_BYTES,
-            _ => is_backed_up || flow.claims.has_enough_frames(),
-        };
         let duty = match flow.phase {
-            Phase::Open if has_enough => Duty::Pause,
-            Phase::Open if flow.account.has_room(Buffer::Requests, 0) => Duty::Read,
-            Phase::Open if flow.claims.frame_bytes < STEP_BYTES => Duty::ReadLittle,
-            Phase::Open => Duty::Retry,
+            Phase::Open => flow.appetite(self.wire),
             Phase::Draining if !flow.claims.is_empty() || flow.unsent_bytes > 0 || !is_flushed => {
                 Duty::Pause
             }
@@ -377,6 +392,14 @@ impl<S: Service> Connection<S> {
         self.send(&mut frame_of(encode));
     }
 
+    /// Sends the replies that the service has given at once, and drains if it has failed.
+    pub fn conclude(&self, mut answers: Vec<u8>, outcome: Result<(), Error>) {
+        if !answers.is_empty() {
+            self.answer(|out| out.append(&mut answers));
+        }
+        outcome.unwrap_or_else(|error| self.drain(Some(&error)));
+    }
+
     /// Reads no more. With a `reason`, the client is told it after its last reply.
     pub fn drain(&self, reason: Option<&Error>) {
         reason.inspect(|reason| tracing::debug!(%reason, "closing a connection"));
@@ -403,7 +426,7 @@ impl<S: Service> Connection<S> {
     /// Drops all that waits to be sent or run. The descriptor closes with the last claim.
     pub fn close(&self) {
         let mut flow = self.flow.lock();
-        (flow.phase, flow.reader) = (Phase::Broken, None);
+        (flow.phase, flow.reader, flow.channel) = (Phase::Broken, None, None);
         (flow.outbox, flow.sent_bytes, flow.unsent_bytes) = (VecDeque::new(), 0, 0);
         let waiting = (mem::take(&mut flow.stalled), mem::replace(&mut flow.order, Order::new()));
         flow.tell_account();

@@ -3,9 +3,13 @@
 use std::io::{ErrorKind, Read};
 use std::mem;
 use std::sync::Arc;
+use std::time::Instant;
 
-use tenon_protocol::Error;
+use parking_lot::Mutex;
+use tenon_protocol::frame::Kind;
+use tenon_protocol::{Error, RequestId};
 
+use crate::channels::Registration;
 use crate::connection::{Connection, STEP_BYTES};
 use crate::frames::Frames;
 use crate::linger::Linger;
@@ -19,7 +23,11 @@ const BODY_STEP_BYTES: usize = 1 << 20;
 pub struct Inbound<S: Service> {
     pub connection: Arc<Connection<S>>,
     pub account: Arc<S::Account>,
-    pub peer: S::Peer,
+    /// A worker that takes one of the connection's datagrams locks it too.
+    pub peer: Arc<Mutex<S::Peer>>,
+    /// The request for a datagram channel that is yet to be answered, and then the channel.
+    pub opener: Option<RequestId>,
+    pub channel: Option<Registration<S>>,
     pub patience: Patience,
     pub linger: Linger,
     /// Whether the socket may have bytes, or its end, to read.
@@ -43,7 +51,9 @@ impl<S: Service> Inbound<S> {
         Self {
             connection: Connection::new(socket, wire, account.clone()),
             account: account.clone(),
-            peer: S::Peer::default(),
+            peer: Arc::default(),
+            opener: None,
+            channel: None,
             patience: Patience::default(),
             linger: Linger::default(),
             is_readable: true,
@@ -106,10 +116,7 @@ impl<S: Service> Inbound<S> {
                 let (bytes, mut answers) =
                     (if in_scratch { &scratch[..count] } else { &[] }, Vec::new());
                 let outcome = self.cut(service, bytes, tasks, &mut answers);
-                if !answers.is_empty() {
-                    self.connection.answer(|out| out.append(&mut answers));
-                }
-                outcome.unwrap_or_else(|error| self.connection.drain(Some(&error)));
+                self.connection.conclude(answers, outcome);
             }
             Err(cause) if cause.kind() == ErrorKind::Interrupted => {}
             Err(cause) if cause.kind() == ErrorKind::WouldBlock => self.is_readable = false,
@@ -125,21 +132,28 @@ impl<S: Service> Inbound<S> {
         answers: &mut Vec<u8>,
     ) -> Result<(), Error> {
         let connection = &self.connection;
-        let mut intake = Intake { answers, connection, frame_bytes: 0, tasks, account: None };
+        let (mut intake, mut peer) = (Intake::new(connection, tasks, answers), self.peer.lock());
         let outcome = match connection.wire {
-            Wire::Stream => service.receive_bytes(&mut self.peer, bytes, &mut intake),
+            Wire::Stream => service.receive_bytes(&mut peer, bytes, &mut intake),
             Wire::Frames => loop {
-                let frame =
-                    match self.frames.next(&mut bytes, service.frame_limit_bytes(&self.peer)) {
-                        Ok(Some(frame)) => frame,
-                        other => break other.map(|_| self.frames.awaited_bytes()),
-                    };
+                let frame = match self.frames.next(&mut bytes, service.frame_limit_bytes(&peer)) {
+                    Ok(Some(frame)) => frame,
+                    other => break other.map(|_| self.frames.awaited_bytes()),
+                };
                 intake.frame_bytes = frame.0.frame_bytes();
-                if let Err(error) = service.receive(&mut self.peer, frame, &mut intake) {
+                let taken = match frame.0.kind {
+                    Kind::Channel => connection.receive_carried(&frame.1).and_then(|message| {
+                        message.map_or(Ok(()), |it| intake.take_message((service, &mut peer), it))
+                    }),
+                    _ => service.receive(&mut peer, frame, &mut intake),
+                };
+                if let Err(error) = taken {
                     break Err(error);
                 }
             },
         };
+        drop(peer);
+        self.opener = intake.opener;
         let (account, has_ended) = (intake.account, intake.frame_bytes != 0);
         self.awaited_bytes = *outcome.as_ref().unwrap_or(&0);
         let keeps_room = self.awaited_bytes >= STEP_BYTES && !has_ended && account.is_none();
@@ -149,6 +163,13 @@ impl<S: Service> Inbound<S> {
             (self.account, self.is_moving) = (account, true);
         }
         outcome.map(drop)
+    }
+
+    /// Reads no more, since the server stops.
+    pub fn stop(&self, by: Instant) {
+        // A datagram that another worker has accepted has its claim by then, so the farewell waits for it.
+        let _peer = self.peer.lock();
+        self.connection.stop(by);
     }
 
     fn set_reserved(&mut self, bytes: usize) {

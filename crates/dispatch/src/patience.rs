@@ -36,6 +36,9 @@ impl Patience {
 impl<S: Service> Inbound<S> {
     /// Call it once a second. Returns false if the connection must be closed now.
     pub fn pass_second(&mut self, service: &S) -> bool {
+        if self.channel.is_some() {
+            self.connection.pass_channel_second();
+        }
         let is_stuck = self.connection.is_stuck(service);
         // While it is readable, it is the server that keeps the frame waiting. But one that has
         // outgrown its room holds that meanwhile.

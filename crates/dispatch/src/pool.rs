@@ -14,10 +14,11 @@ use crossbeam_utils::CachePadded;
 use mio::unix::SourceFd;
 use mio::{Interest, Poll};
 
+use crate::channels::Channels;
 use crate::reader::Reader;
 use crate::station::{Counters, Letter, Station};
-use crate::worker::{LISTENER, Worker};
-use crate::{Service, Wire, WorkerStats};
+use crate::worker::{DATAGRAMS, LISTENER, Worker};
+use crate::{Port, Service, Wire, WorkerStats};
 
 /// How long workers that are told to stop go on answering what they have received.
 const DRAIN: Duration = Duration::from_secs(5);
@@ -38,6 +39,7 @@ impl Stats {
             slices: it.slices.load(Relaxed),
             stolen: it.stolen.load(Relaxed),
             busy: Duration::from_nanos(it.busy_ns.load(Relaxed)),
+            datagrams: it.datagrams.read(),
         };
         self.0.iter().map(move |counters| read(counters))
     }
@@ -52,6 +54,8 @@ pub struct Settings {
     pub steals: bool,
     /// Whether a connection goes to its account's home worker, and not to each worker in turn.
     pub steers: bool,
+    /// If given, clients may open datagram channels. It must have a queue for each worker.
+    pub port: Option<Arc<dyn Port>>,
 }
 
 /// What the workers share.
@@ -60,6 +64,7 @@ pub struct Crew<S: Service> {
     pub service: S,
     pub stations: Box<[Arc<Station<S>>]>,
     pub counters: Arc<[CachePadded<Counters>]>,
+    pub channels: Arc<Channels<S>>,
 }
 
 /// Running workers. Dropping it has them answer what they have received, for a few seconds at
@@ -85,8 +90,15 @@ impl<S: Service> Pool<S> {
             let mut source = SourceFd(&listener.as_raw_fd());
             polls[0].registry().register(&mut source, LISTENER, Interest::READABLE)?;
         }
+        for (queue, poll) in polls.iter().enumerate() {
+            if let Some(socket) = settings.port.as_ref().and_then(|port| port.descriptor(queue)) {
+                let mut source = SourceFd(&socket.as_raw_fd());
+                poll.registry().register(&mut source, DATAGRAMS, Interest::READABLE)?;
+            }
+        }
 
-        let crew = Arc::new(Crew { settings, service, stations, counters: stats.0.clone() });
+        let (counters, channels) = (stats.0.clone(), Channels::new(polls.len()));
+        let crew = Arc::new(Crew { settings, service, stations, counters, channels });
         let mut pool = Self { crew, threads: Vec::new() };
 
         let mut cores = core_affinity::get_core_ids().unwrap_or_default().into_iter().cycle();

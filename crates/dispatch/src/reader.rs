@@ -200,6 +200,9 @@ impl<S: Service> Reader<S> {
             let spread_by = if self.crew.settings.steers { account.id() as usize } else { place };
             home = spread_by % self.crew.stations.len();
         }
+        if let Some(id) = inbound.opener.take() {
+            inbound.open_channel(id, &self.crew, home);
+        }
         if home != self.worker {
             let inbound = self.release(number);
             self.crew.stations[home].post(Letter::Adopt(Box::new(inbound)));
@@ -211,8 +214,13 @@ impl<S: Service> Reader<S> {
         self.charge(payer.unwrap_or(&account), began);
     }
 
+    /// Whether an account has had more than its share of the worker, and is not read for now.
+    pub fn is_debtor(&self, account: &S::Account) -> bool {
+        !self.debtors.is_empty() && self.debtors.contains(&account.id())
+    }
+
     /// Charges the time since `began`, which becomes now.
-    fn charge(&mut self, account: &S::Account, began: &mut Instant) {
+    pub fn charge(&mut self, account: &S::Account, began: &mut Instant) {
         let now = Instant::now();
         let time = now - std::mem::replace(began, now);
         self.crew.counters[self.worker].add_busy(time);
@@ -269,7 +277,7 @@ impl<S: Service> Reader<S> {
         }
         inbound.connection.set_reader(&self.station, number);
         if let Some(by) = self.stop_by {
-            inbound.connection.stop(by);
+            inbound.stop(by);
         }
         inbound.is_listed = false;
         self.connections.insert((inbound, self.accepted));
@@ -292,10 +300,8 @@ impl<S: Service> Reader<S> {
     /// Dismisses the connections that the service no longer wants.
     pub fn review(&mut self) {
         for (_, (inbound, _)) in &mut self.connections {
-            self.crew
-                .service
-                .review(&inbound.peer)
-                .unwrap_or_else(|reason| inbound.dismiss(&reason));
+            let verdict = self.crew.service.review(&inbound.peer.lock());
+            verdict.unwrap_or_else(|reason| inbound.dismiss(&reason));
         }
     }
 
@@ -314,6 +320,6 @@ impl<S: Service> Reader<S> {
     /// Accepts and reads no more.
     pub fn stop(&mut self, by: Instant) {
         (self.stop_by, self.listeners) = (Some(by), Vec::new());
-        self.connections.iter().for_each(|(_, (inbound, _))| inbound.connection.stop(by));
+        self.connections.iter().for_each(|(_, (inbound, _))| inbound.stop(by));
     }
 }

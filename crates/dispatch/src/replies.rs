@@ -5,6 +5,7 @@ use std::sync::Arc;
 use tenon_protocol::frame::{self, Kind, Open, View};
 
 use crate::connection::Connection;
+use crate::datagrams::Transmitter;
 use crate::service::SLICE_REPLY_BYTES;
 use crate::{Claim, Service};
 
@@ -18,6 +19,8 @@ pub const KEPT_BYTES: usize = 16 * SLICE_REPLY_BYTES;
 pub struct Replies<S: Service> {
     gathered: Vec<Gathered<S>>,
     spare: Vec<Vec<u8>>,
+    /// If the server has a port, the datagrams of all connections leave together.
+    pub transmitter: Option<Transmitter>,
 }
 
 struct Gathered<S: Service> {
@@ -29,8 +32,8 @@ struct Gathered<S: Service> {
 }
 
 impl<S: Service> Replies<S> {
-    pub fn new() -> Self {
-        Self { gathered: Vec::new(), spare: Vec::new() }
+    pub fn new(transmitter: Option<Transmitter>) -> Self {
+        Self { gathered: Vec::new(), spare: Vec::new(), transmitter }
     }
 
     /// Where to append replies for `claim`. Call [`end`](Self::end) next.
@@ -59,6 +62,7 @@ impl<S: Service> Replies<S> {
         if self.gathered[position].buffer.len() >= GATHERED_BYTES {
             let gathered = self.gathered.swap_remove(position);
             self.send_one(gathered);
+            self.transmitter.iter_mut().for_each(Transmitter::flush);
         }
     }
 
@@ -66,6 +70,7 @@ impl<S: Service> Replies<S> {
         while let Some(gathered) = self.gathered.pop() {
             self.send_one(gathered);
         }
+        self.transmitter.iter_mut().for_each(Transmitter::flush);
     }
 
     fn position(&self, claim: &Claim<S>) -> Option<usize> {
@@ -75,7 +80,10 @@ impl<S: Service> Replies<S> {
     fn send_one(&mut self, Gathered { connection, mut buffer, open, claims }: Gathered<S>) {
         if open.body_bytes(&buffer) > 0 {
             open.finish(&mut buffer);
-            connection.send(&mut buffer);
+            match &mut self.transmitter {
+                Some(transmitter) => connection.send_either_way(&mut buffer, &mut transmitter.out),
+                None => connection.send(&mut buffer),
+            }
         }
         buffer.clear();
         buffer.shrink_to(if self.spare.is_empty() { KEPT_BYTES } else { 2 * SLICE_REPLY_BYTES });

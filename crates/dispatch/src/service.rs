@@ -6,13 +6,13 @@ use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
-use tenon_protocol::Error;
-use tenon_protocol::frame::Header;
+use tenon_protocol::frame::{self, Header, Kind};
+use tenon_protocol::{Error, RequestId};
 
 use crate::connection::Connection;
 use crate::fair_queue::Line;
 use crate::held::Withheld;
-use crate::{Account, Claim, Lookout};
+use crate::{Account, Claim, Lookout, channels};
 
 /// A slice ends when it has made this many bytes of replies, so that they are sent as it goes, and
 /// while they are still in the core's cache.
@@ -32,7 +32,7 @@ pub enum Wire {
 pub trait Service: Send + Sync + Sized + 'static {
     /// Who pays for a task or a connection.
     type Account: Account;
-    /// A connection's state, which only the worker that reads it sees.
+    /// A connection's state, which one worker at a time sees.
     type Peer: Default + Send;
     /// Something to run in slices, on any worker.
     type Work: Send;
@@ -55,7 +55,7 @@ pub trait Service: Send + Sync + Sized + 'static {
     /// The largest body that the peer's next frame may have.
     fn frame_limit_bytes(&self, peer: &Self::Peer) -> usize;
 
-    /// Takes a connection's frames, in order. An error closes the connection.
+    /// Takes a connection's frames, in order, and the batches and pipelines of its datagrams. An error closes the connection.
     fn receive(
         &self,
         peer: &mut Self::Peer,
@@ -141,9 +141,39 @@ pub struct Intake<'a, S: Service> {
     pub(crate) frame_bytes: usize,
     pub(crate) tasks: &'a mut Vec<Task<S>>,
     pub(crate) account: Option<Arc<S::Account>>,
+    /// The request that has asked for a datagram channel.
+    pub(crate) opener: Option<RequestId>,
 }
 
-impl<S: Service> Intake<'_, S> {
+impl<'a, S: Service> Intake<'a, S> {
+    pub(crate) fn new(
+        connection: &'a Arc<Connection<S>>,
+        tasks: &'a mut Vec<Task<S>>,
+        answers: &'a mut Vec<u8>,
+    ) -> Self {
+        Self { answers, connection, frame_bytes: 0, tasks, account: None, opener: None }
+    }
+
+    /// Hands `service` the frame that a channel's message holds.
+    pub(crate) fn take_message(
+        &mut self,
+        (service, peer): (&S, &mut S::Peer),
+        message: &[u8],
+    ) -> Result<(), Error> {
+        let (header, body) = frame::whole(message, &[Kind::Batch, Kind::Pipeline])?;
+        self.frame_bytes = header.frame_bytes();
+        service.receive(peer, (header, body.to_vec()), self)
+    }
+
+    /// Has the request `id` answered with the offer of a datagram channel, or with why there is none.
+    pub fn open_channel(&mut self, id: RequestId) -> Result<(), Error> {
+        if self.opener.is_some() {
+            return Err(channels::already_open());
+        }
+        self.opener = Some(id);
+        Ok(())
+    }
+
     /// Makes the frame a task, which holds `more_bytes` besides.
     pub fn queue(&mut self, account: Arc<S::Account>, work: S::Work, more_bytes: usize) {
         let claim = Claim::for_frame(self.connection, self.frame_bytes + more_bytes);

@@ -36,6 +36,11 @@ impl Socket {
         Some([self.tcp.peer_addr().ok()?, self.tcp.local_addr().ok()?])
     }
 
+    /// The most that TCP sends in one segment.
+    pub fn segment_bytes(&self) -> Option<usize> {
+        socket2::SockRef::from(&self.tcp).tcp_mss().ok().map(|bytes| bytes as usize)
+    }
+
     /// Whether a read that does not fill its buffer has taken all that had come.
     pub fn is_plain(&self) -> bool {
         self.tls.is_none()

@@ -10,7 +10,9 @@ use std::time::{Duration, Instant};
 use crossbeam_queue::SegQueue;
 use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
+use tenon_protocol::control::DatagramCounts;
 
+use crate::datagrams::Tally;
 use crate::fair_queue::{FairQueue, Party, Waiting};
 use crate::inbound::Inbound;
 use crate::{Account, Next, Service, Task};
@@ -48,6 +50,8 @@ pub struct WorkerStats {
     pub stolen: u64,
     /// The time that it has spent reading and running.
     pub busy: Duration,
+    /// What it has done with datagrams.
+    pub datagrams: DatagramCounts,
 }
 
 #[derive(Default)]
@@ -55,6 +59,7 @@ pub struct Counters {
     pub slices: AtomicU64,
     pub stolen: AtomicU64,
     pub busy_ns: AtomicU64,
+    pub datagrams: Tally,
 }
 
 impl Counters {

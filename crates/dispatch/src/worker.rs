@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use hashbrown::HashMap;
 use mio::{Events, Poll, Token};
 
+use crate::datagrams::{Receiver, Transmitter};
 use crate::fair_queue::Line;
 use crate::held::Held;
 use crate::pool::Crew;
@@ -20,6 +21,7 @@ use crate::station::{Charge, LETTERS, Letter, Station, Unpark};
 use crate::{Lookout, Next, Service, Slice, Task, Wire};
 
 pub const LISTENER: Token = Token(usize::MAX - 1);
+pub const DATAGRAMS: Token = Token(usize::MAX - 2);
 
 /// How long a task runs before the next, and how long tasks run before the sockets are looked at.
 const SLICE: Duration = Duration::from_micros(100);
@@ -53,6 +55,7 @@ pub struct Worker<S: Service> {
     local: S::Local,
     poll: Poll,
     reader: Reader<S>,
+    receiver: Option<Receiver<S>>,
     /// Tasks on their way to the station's queue.
     runnable: Vec<Task<S>>,
     waiting: HashMap<u64, Task<S>>,
@@ -78,6 +81,8 @@ impl<S: Service> Worker<S> {
             waker: waker_for(&station, REVIEW + 1),
             held: Held::new(waker_for(&station, HELD).0),
             local: crew.service.local(number, waker_for(&station, REVIEW).0, lookout.clone()),
+            receiver: Receiver::new(number, &crew),
+            replies: Replies::new(Transmitter::new(number, &crew)),
             station,
             crew,
             poll,
@@ -85,7 +90,6 @@ impl<S: Service> Worker<S> {
             runnable: Vec::new(),
             waiting: HashMap::new(),
             sleepers: Sleepers::new(),
-            replies: Replies::new(),
             stream_replies: Vec::new(),
             deferred: Vec::new(),
             retry_at: None,
@@ -119,6 +123,7 @@ impl<S: Service> Worker<S> {
                     self.sleepers.next_alarm(),
                     stop_poll,
                     self.held.due_at,
+                    self.receiver.as_ref().and_then(|receiver| receiver.next_poll(now)),
                 ]
                 .into_iter()
                 .flatten()
@@ -130,7 +135,9 @@ impl<S: Service> Worker<S> {
                 self.lookout.note_idle(Instant::now());
             }
             self.held.release(&self.crew.service, &mut self.replies, false);
-            has_worked = self.reader.receive(&mut self.runnable) | self.run_tasks();
+            has_worked = self.receive_datagrams(has_worked)
+                | self.reader.receive(&mut self.runnable)
+                | self.run_tasks();
             has_worked |= self.reader.forgive();
             self.held.release(&self.crew.service, &mut self.replies, !has_worked);
             now = Instant::now();
@@ -160,6 +167,19 @@ impl<S: Service> Worker<S> {
         }
     }
 
+    /// Takes one burst, so that no flood keeps it from its connections. Returns whether there was any.
+    fn receive_datagrams(&mut self, is_busy: bool) -> bool {
+        let (Some(receiver), Some(transmitter)) =
+            (&mut self.receiver, &mut self.replies.transmitter)
+        else {
+            return false;
+        };
+        let has_any =
+            receiver.receive(is_busy, &mut self.reader, &mut self.runnable, &mut transmitter.out);
+        transmitter.flush();
+        has_any
+    }
+
     /// Returns whether anything was tried again.
     fn retry(&mut self, now: Instant) -> bool {
         let count = self.deferred.len() + self.reader.throttled();
@@ -180,6 +200,7 @@ impl<S: Service> Worker<S> {
             && self.reader.is_empty()
             && self.deferred.is_empty()
             && self.waiting.is_empty()
+            && self.sleepers.is_empty()
             && self.held.len() == 0
     }
 
@@ -197,6 +218,7 @@ impl<S: Service> Worker<S> {
         for event in events.iter() {
             match event.token() {
                 LISTENER => self.reader.is_acceptable = true,
+                DATAGRAMS => self.receiver.iter_mut().for_each(|it| it.is_readable = true),
                 LETTERS => self.read_letters(),
                 Token(number) => self.reader.note_event(number, event),
             }
@@ -215,7 +237,7 @@ impl<S: Service> Worker<S> {
                     .runnable
                     .extend(self.waiting.remove(&number).or_else(|| self.sleepers.wake(number))),
                 Letter::Stop(by) => {
-                    self.stop_at = Some(by);
+                    (self.stop_at, self.receiver) = (Some(by), None);
                     self.reader.stop(by);
                 }
             }

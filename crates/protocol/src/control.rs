@@ -128,6 +128,9 @@ pub enum Command {
     /// For the operator. Watches every running node for up to 5 s. Answers a `Vec` of
     /// [`NodeLoad`](crate::cluster::NodeLoad)s.
     MeasureLoad { time_ms: u64 },
+    /// Gives a connection that has signed in its one datagram channel. Answers an
+    /// [`Offer`](crate::datagram::Offer).
+    OpenChannel,
 }
 
 /// Who has done something to a tenant.
@@ -332,6 +335,23 @@ pub struct WorkerInfo {
     pub stolen: u64,
     /// The time that it has spent on requests, in microseconds.
     pub busy_us: u64,
+    /// What it has done with datagrams.
+    pub datagrams: DatagramCounts,
+}
+
+/// One worker's datagrams.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DatagramCounts {
+    /// All that it has read.
+    pub received: u64,
+    /// Those of them that were malformed, forged, replayed or for no open channel.
+    pub rejected: u64,
+    /// Those of them that it took from another worker's queue.
+    pub stolen: u64,
+    /// All that it has sent.
+    pub sent: u64,
+    /// Those of them that repeated replies.
+    pub resent: u64,
 }
 
 /// One command, for one session.

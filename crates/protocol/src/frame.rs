@@ -30,6 +30,8 @@ pub enum Kind {
     Control,
     /// [Replies](crate::reply), to requests of any earlier frames.
     Replies,
+    /// What one end of a [datagram channel](crate::datagram) has to say to the other.
+    Channel,
 }
 
 /// Names the set of keys that a node owns. A batch routed by another view is refused whole.
@@ -75,7 +77,7 @@ impl Header {
                 format!("protocol version {version} met version {VERSION}; upgrade one end");
             return Err(Error::new(ErrorKind::Protocol, message));
         }
-        let kind = [Kind::Batch, Kind::Pipeline, Kind::Control, Kind::Replies]
+        let kind = [Kind::Batch, Kind::Pipeline, Kind::Control, Kind::Replies, Kind::Channel]
             .into_iter()
             .find(|known| *known as u8 == kind)
             .ok_or_else(|| Error::malformed("frame kind"))?;
@@ -93,6 +95,20 @@ impl Header {
     pub fn frame_bytes(&self) -> usize {
         HEADER_BYTES + self.body_bytes
     }
+}
+
+/// Takes a whole frame off the front of `input`, if one is there.
+#[inline]
+pub fn split<'a>(input: &mut &'a [u8]) -> Option<(Header, &'a [u8])> {
+    let header = Header::decode(input, input.len()).ok()??;
+    Some((header, &input.split_off(..header.frame_bytes())?[HEADER_BYTES..]))
+}
+
+/// Reads `input` as exactly one frame, of one of these kinds.
+#[inline]
+pub fn whole<'a>(mut input: &'a [u8], kinds: &[Kind]) -> Result<(Header, &'a [u8]), Error> {
+    let frame = split(&mut input).filter(|(header, _)| kinds.contains(&header.kind));
+    frame.filter(|_| input.is_empty()).ok_or_else(|| Error::malformed("message"))
 }
 
 /// A frame or a reply whose length is still to be filled in.

@@ -19,6 +19,7 @@
 mod args;
 pub mod cluster;
 pub mod control;
+pub mod datagram;
 mod error;
 pub mod frame;
 pub mod limits;

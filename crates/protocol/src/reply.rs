@@ -59,6 +59,12 @@ impl<'a> Reply<'a> {
         Ok(Self { id: RequestId(id), body })
     }
 
+    /// The same where only its size matters. Returns false if `body` starts with no whole reply.
+    pub(crate) fn skip(body: &mut &'a [u8]) -> bool {
+        let mut input = Reader(body);
+        input.u32().and_then(|_| input.bytes()).inspect(|_| *body = input.0).is_some()
+    }
+
     /// The encoded value, for [`FromValue::decode`](crate::FromValue::decode), or the error.
     #[inline]
     pub fn result(&self) -> Result<&'a [u8], Error> {

@@ -221,6 +221,12 @@ impl<'a> Request<'a> {
         Ok(request)
     }
 
+    /// The same where only its size matters. Returns false if `body` starts with no whole request.
+    pub(crate) fn skip(body: &mut &'a [u8]) -> bool {
+        let mut input = Reader(body);
+        Self::read(&mut input).inspect(|_| *body = input.0).is_some()
+    }
+
     #[inline(always)]
     fn read(input: &mut Reader<'a>) -> Option<Self> {
         let [opcode, s0, s1, i0, i1, i2, i3] = input.array()?;

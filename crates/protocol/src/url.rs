@@ -1,5 +1,5 @@
 //! The URL that holds all a client needs: `tenon://TENANT:TOKEN@HOST:PORT`, or
-//! `tenons://` for TLS.
+//! `tenons://` for TLS, or `tenon+udp://` for datagrams.
 
 use std::fmt;
 use std::str::FromStr;
@@ -22,6 +22,8 @@ pub struct Url {
     pub address: String,
     /// Whether the server speaks TLS: `tenons://`.
     pub is_tls: bool,
+    /// Whether requests travel as datagrams where they can: `tenon+udp://`. With TLS they never do.
+    pub is_udp: bool,
 }
 
 impl FromStr for Url {
@@ -35,10 +37,16 @@ impl FromStr for Url {
         };
         let text = text.trim_start_matches('\u{feff}').trim();
         let uri = Uri::parse(text).map_err(|cause| invalid(&format!("is malformed ({cause})")))?;
-        let is_tls = uri.scheme().as_str().eq_ignore_ascii_case("tenons");
+        let scheme = uri.scheme().as_str().to_ascii_lowercase();
+        if scheme == "tenons+udp" {
+            let message = "datagrams are not encrypted, so a TLS client stays on TCP; \
+                start the URL with tenons://";
+            return Err(Error::new(ErrorKind::Invalid, message));
+        }
+        let (is_tls, is_udp) = (scheme == "tenons", scheme == "tenon+udp");
         let authority = (uri.authority())
-            .filter(|_| is_tls || uri.scheme().as_str().eq_ignore_ascii_case("tenon"))
-            .ok_or_else(|| invalid("does not start with tenon:// or tenons://"))?;
+            .filter(|_| is_tls || is_udp || scheme == "tenon")
+            .ok_or_else(|| invalid("does not start with tenon://, tenons:// or tenon+udp://"))?;
         let (name, token) = (authority.userinfo())
             .and_then(|user| user.as_str().split_once(':'))
             .ok_or_else(|| invalid("lacks a tenant and a token"))?;
@@ -50,13 +58,17 @@ impl FromStr for Url {
             return Err(invalid("goes on after the port"));
         }
         let address = format!("{}:{}", authority.host(), port.unwrap_or(DEFAULT_PORT));
-        Ok(Self { name: name.to_owned(), token: Token(token.to_owned()), address, is_tls })
+        Ok(Self { name: name.to_owned(), token: Token(token.to_owned()), address, is_tls, is_udp })
     }
 }
 
 impl fmt::Display for Url {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let scheme = if self.is_tls { "tenons" } else { "tenon" };
+        let scheme = match (self.is_tls, self.is_udp) {
+            (true, _) => "tenons",
+            (false, true) => "tenon+udp",
+            (false, false) => "tenon",
+        };
         write!(f, "{scheme}://{}:{}@{}", self.name, self.token.0, self.address)
     }
 }

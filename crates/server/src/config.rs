@@ -45,6 +45,8 @@ pub struct Config {
     pub listen: SocketAddr,
     /// An address on which to speak Redis's protocol too.
     pub resp: Option<SocketAddr>,
+    /// An address on which to take requests as UDP datagrams too. It cannot go with TLS.
+    pub udp: Option<SocketAddr>,
     /// An address on which to serve metrics and health checks over HTTP.
     pub metrics: Option<SocketAddr>,
     /// A call that runs for this long is logged. The default is 10 ms.
@@ -83,6 +85,7 @@ impl Config {
             build_cache: None,
             listen: (Ipv4Addr::LOCALHOST, 7411).into(),
             resp: None,
+            udp: None,
             metrics: None,
             slow_call: Duration::from_millis(10),
             tls: None,

@@ -92,7 +92,7 @@ impl Control {
         let tenants = &self.tenants;
         let call_ids = calls::Ids::of(self.cluster.as_deref());
         Ok(match command {
-            Command::SignIn { .. } | Command::Cancel { .. } => {
+            Command::SignIn { .. } | Command::Cancel { .. } | Command::OpenChannel => {
                 unreachable!("the worker takes these itself")
             }
             Command::ShowTenant { name } => {
@@ -244,6 +244,7 @@ impl Control {
             slices: it.slices,
             stolen: it.stolen,
             busy_us: it.busy.as_micros() as u64,
+            datagrams: it.datagrams,
         });
         workers.collect()
     }

@@ -67,7 +67,7 @@ impl DataFolder {
 
     pub fn url(&self, name: &str, token: Token) -> Url {
         let (address, is_tls) = self.endpoint.clone();
-        Url { name: name.to_owned(), token, address, is_tls }
+        Url { name: name.to_owned(), token, address, is_tls, is_udp: false }
     }
 
     /// What `NAME.url` holds, unless it is missing or no URL.

@@ -8,7 +8,7 @@ use std::thread;
 use std::time::Duration;
 
 use socket2::{Domain, Socket, TcpKeepalive, Type};
-use tenon_dispatch::Settings;
+use tenon_dispatch::{Settings, UdpPort};
 use tenon_protocol::Url;
 use tenon_store::Options;
 
@@ -39,6 +39,7 @@ const MOST_PULLS: usize = 8;
 pub struct Server {
     address: SocketAddr,
     resp_address: Option<SocketAddr>,
+    udp_address: Option<SocketAddr>,
     metrics_address: Option<SocketAddr>,
     admin_url: Url,
     default_url: Url,
@@ -118,8 +119,11 @@ impl Bound {
         }
         config.check_addresses_differ()?;
         config.cluster.as_ref().map_or(Ok(()), |cluster| cluster.check(config))?;
-        let mut addresses =
-            [config.listen].into_iter().chain(config.resp).chain(config.peer_listen());
+        if config.udp.is_some() && config.tls.is_some() {
+            return Err(StartError::UdpWithTls);
+        }
+        let others = [config.resp, config.udp, config.peer_listen()];
+        let mut addresses = [config.listen].into_iter().chain(others.into_iter().flatten());
         if let Some(open) = addresses.find(|address| !address.ip().to_canonical().is_loopback())
             && config.tls.is_none()
             && !config.allow_plaintext
@@ -128,7 +132,8 @@ impl Bound {
         }
         let certificates = config.tls.as_ref().map(Certificates::load).transpose()?;
         let tls = certificates.as_ref().map(Certificates::server_config);
-        let settings = Settings { tls, steals: config.stealing, steers: config.steering };
+        let settings =
+            Settings { tls, steals: config.stealing, steers: config.steering, port: None };
         let options = config.store_options(&config.data.join(STORE_FOLDER), workers)?;
         let etcd = config.cluster.as_ref().map(|it| Gateway::new(it, config.allow_plaintext));
         Ok(Plan { workers, options, settings, certificates, etcd: etcd.transpose()? })
@@ -152,6 +157,11 @@ impl Bound {
         let (metrics, metrics_address) = listen_too(config.metrics, StartError::Metrics)?.unzip();
         let peers =
             listen_too(config.peer_listen(), |at, cause| JoinError::Listen(at, cause).into())?;
+        if let Some(at) = config.udp {
+            let port =
+                UdpPort::bind(at, plan.workers).map_err(|cause| StartError::Udp(at, cause))?;
+            plan.settings.port = Some(Arc::new(port));
+        }
         folder.endpoint = (config.endpoint(address)?, config.tls.is_some());
 
         let stop = Latch::default();
@@ -191,6 +201,7 @@ impl Bound {
     pub fn start(self) -> Result<Server, StartError> {
         let Self { listeners, address, resp_address, metrics_address, .. } = self;
         let certificates = self.plan.certificates.clone();
+        let udp_address = self.plan.settings.port.as_ref().map(|port| port.address(0));
         let site = Site::new(self.config, self.plan, self.folder)?;
         let (life, [admin_url, default_url]) = match self.seat {
             None => site.start_alone(listeners).map(|(it, urls)| (Life::Alone(it), urls))?,
@@ -202,6 +213,7 @@ impl Bound {
         Ok(Server {
             address,
             resp_address,
+            udp_address,
             metrics_address,
             admin_url,
             default_url,
@@ -231,6 +243,11 @@ impl Server {
     /// The address on which it speaks Redis's protocol, if it does.
     pub fn resp_address(&self) -> Option<SocketAddr> {
         self.resp_address
+    }
+
+    /// The address on which it takes datagrams, if it does.
+    pub fn udp_address(&self) -> Option<SocketAddr> {
+        self.udp_address
     }
 
     /// The address on which it serves metrics and health checks, if it does.

@@ -106,7 +106,7 @@ impl Service for Tenon {
                     meter::encode_error(intake.answers, id, &error);
                 }
             }
-            Kind::Replies => {
+            Kind::Replies | Kind::Channel => {
                 return Err(Error::new(ErrorKind::Protocol, "a server takes no replies"));
             }
         }
@@ -225,6 +225,9 @@ impl Tenon {
         if let Command::Cancel { request } = command {
             peer.sessions.cancels.cancel(RequestId(request));
             return Ok(());
+        }
+        if command == Command::OpenChannel {
+            return intake.open_channel(id);
         }
         let Command::SignIn { name, token } = &command else {
             let identity = peer.sessions.identity(session)?.clone();

@@ -20,6 +20,14 @@ pub enum StartError {
     /// The same for the address of metrics and health checks.
     #[error("cannot serve metrics on {0}: {1}; choose another address with --metrics")]
     Metrics(SocketAddr, io::Error),
+    /// The same for the address of datagrams.
+    #[error("cannot take datagrams on {0}: {1}; choose another address with --udp")]
+    Udp(SocketAddr, io::Error),
+    /// There are both datagrams and TLS.
+    #[error(
+        "datagrams are not encrypted, so a server with TLS takes none; leave out --udp, or --tls-cert and --tls-key"
+    )]
+    UdpWithTls,
     /// The first of these settings has an address that the second takes already.
     #[error("{0} and {1} cannot both listen on port {2}; give each a port of its own")]
     SameAddress(&'static str, &'static str, u16),

@@ -4,6 +4,10 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
+use tenon_protocol::frame::Kind;
+
+use super::datagrams::{Alarm, Datagrams};
 use super::endpoint::Writer;
 use super::ledger::Released;
 use super::socket::{Frames, Socket};
@@ -73,28 +77,51 @@ impl Driver {
     }
 
     /// Uses a socket until it fails, and returns why it did.
-    async fn serve(&self, Socket { frames, writer }: Socket) -> Error {
+    async fn serve(&self, Socket { frames, writer, datagrams }: Socket) -> Error {
+        let datagrams = datagrams.as_deref();
         // Reading comes first, so that nothing is written to a socket that is known to be closed.
         tokio::select! {
             biased;
-            cause = self.read(frames) => cause,
-            never = self.write(writer) => match never {},
+            cause = self.read(frames, datagrams) => cause,
+            never = self.write(writer, datagrams) => match never {},
+            // It is polled after each write, and so sees the alarm that the write has set.
+            cause = self.read_datagrams(datagrams) => cause,
             cause = self.keep_deadlines() => cause,
             cause = self.watch() => cause,
         }
     }
 
-    async fn read(&self, mut frames: Frames) -> Error {
+    async fn read(&self, mut frames: Frames, datagrams: Option<&Datagrams>) -> Error {
         let mut released = Released::default();
+        let kinds: &[_] = datagrams.map_or(&[Kind::Replies], |_| &[Kind::Replies, Kind::Channel]);
         loop {
-            let frame = frames.next(|| self.note_bytes()).await;
-            let delivered =
-                frame.and_then(|frame| self.0.state.lock().ledger.deliver(&frame, &mut released));
-            self.release(&mut released);
-            if let Err(cause) = delivered {
+            let frame = frames.next(kinds, || self.note_bytes()).await;
+            let replies = frame.and_then(|frame| match (frame, datagrams) {
+                ((Kind::Channel, body), Some(datagrams)) => datagrams.unwrap(&body),
+                ((_, body), _) => Ok(body),
+            });
+            if let Err(cause) = self.deliver(replies, &mut released) {
                 return cause;
             }
         }
+    }
+
+    async fn read_datagrams(&self, datagrams: Option<&Datagrams>) -> Error {
+        let Some(datagrams) = datagrams else { return std::future::pending().await };
+        let (mut released, mut alarm) = (Released::default(), Alarm::new());
+        loop {
+            let replies = datagrams.next(&mut alarm, &self.0).await;
+            self.note_bytes();
+            if let Err(cause) = self.deliver(replies, &mut released) {
+                return cause;
+            }
+        }
+    }
+
+    fn deliver(&self, replies: Result<Bytes, Error>, released: &mut Released) -> Result<(), Error> {
+        let delivered = self.0.state.lock().ledger.deliver(&replies?, released);
+        self.release(released);
+        delivered
     }
 
     fn note_bytes(&self) {
@@ -128,7 +155,7 @@ impl Driver {
         }
     }
 
-    async fn write(&self, mut writer: Writer) -> Infallible {
+    async fn write(&self, mut writer: Writer, datagrams: Option<&Datagrams>) -> Infallible {
         let mut out = Vec::new();
         loop {
             self.0.queued.notified().await;
@@ -137,7 +164,8 @@ impl Driver {
                 tokio::task::yield_now().await;
             }
             self.0.state.lock().ledger.outbox.take(&mut out);
-            if writer.send(&out).await.is_err() {
+            datagrams.inspect(|datagrams| datagrams.send(&mut out));
+            if !out.is_empty() && writer.send(&out).await.is_err() {
                 // The reader will fail too, after the replies that came before the failure.
                 return std::future::pending().await;
             }

@@ -4,6 +4,7 @@
 //! connection keeps no copy of what it has sent: a caller that may resend encodes it again.
 
 mod channel;
+mod datagrams;
 mod driver;
 mod endpoint;
 mod ledger;

@@ -1,7 +1,7 @@
 //! One connection: making it, signing in on it, and cutting its input into frames.
 
 use std::io;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::{Buf, Bytes, BytesMut};
 use tenon_protocol::control::{self, Command};
@@ -11,6 +11,7 @@ use tenon_protocol::reply::Reply;
 use tenon_protocol::{RequestId, Session};
 use tokio::io::AsyncReadExt;
 
+use super::datagrams::Datagrams;
 use super::endpoint::{Endpoint, Reader, Writer, unavailable};
 use super::ledger::stray;
 use crate::{Error, ErrorKind, Result};
@@ -23,6 +24,7 @@ const TLS_ALERT: [u8; 2] = [0x15, 0x03];
 pub(super) struct Socket {
     pub frames: Frames,
     pub writer: Writer,
+    pub datagrams: Option<Box<Datagrams>>,
 }
 
 impl Socket {
@@ -33,14 +35,28 @@ impl Socket {
         timeout: Duration,
     ) -> Result<(Self, Vec<Result<Bytes>>)> {
         let open = async {
-            let (reader, writer) = endpoint.connect().await?;
-            let mut socket = Self { frames: Frames { reader, buffer: BytesMut::new() }, writer };
-            let answers = socket.greet(commands).await;
+            let ((reader, writer), server) = endpoint.connect().await?;
+            let frames = Frames { reader, buffer: BytesMut::new() };
+            let (mut socket, began) = (Self { frames, writer, datagrams: None }, Instant::now());
+            let opener = endpoint.is_udp.then_some((Session(0), Command::OpenChannel));
+            let all: Vec<_> = commands.iter().cloned().chain(opener).collect();
+            let answers = socket.greet(&all).await;
             if !endpoint.is_tls() && socket.frames.buffer.starts_with(&TLS_ALERT) {
                 let message = "the server speaks TLS; start the URL with tenons://";
                 return Err(Error::new(ErrorKind::Protocol, message));
             }
-            Ok((socket, answers?))
+            let mut answers = answers?;
+            match answers.drain(commands.len()..).next() {
+                // No sign-in has succeeded, and their answers say why.
+                Some(Err(refusal)) if refusal.kind() == ErrorKind::Unauthorized => {}
+                Some(answer) => {
+                    let offer = control::decode_answer(&answer?)?;
+                    let opened = Datagrams::open(&offer, server, began.elapsed()).await;
+                    socket.datagrams = Some(Box::new(opened.map_err(unavailable)?));
+                }
+                None => {}
+            }
+            Ok((socket, answers))
         };
         let late = |_| Err(unavailable(io::ErrorKind::TimedOut.into()));
         tokio::time::timeout(timeout, open).await.unwrap_or_else(late).map_err(|cause: Error| {
@@ -59,7 +75,7 @@ impl Socket {
         let read = async {
             let (mut answers, mut unanswered) = (vec![None; commands.len()], commands.len());
             while unanswered > 0 {
-                let frame = self.frames.next(|| {}).await?;
+                let (_, frame) = self.frames.next(&[Kind::Replies], || {}).await?;
                 let mut rest = &frame[..];
                 while !rest.is_empty() {
                     let reply = Reply::decode(&mut rest)?;
@@ -87,22 +103,26 @@ pub(super) struct Frames {
 }
 
 impl Frames {
-    /// Reads the body of the next frame of replies, and calls `on_bytes` whenever some have come.
-    pub async fn next(&mut self, mut on_bytes: impl FnMut()) -> Result<Bytes> {
+    /// Reads the next frame, which must be of one of `kinds`, and calls `on_bytes` whenever some have come.
+    pub async fn next(
+        &mut self,
+        kinds: &[Kind],
+        mut on_bytes: impl FnMut(),
+    ) -> Result<(Kind, Bytes)> {
         loop {
             let header = Header::decode(&self.buffer, REPLY_FRAME_BYTES)?;
-            if header.is_some_and(|header| header.kind != Kind::Replies) {
+            if header.is_some_and(|header| !kinds.contains(&header.kind)) {
                 return Err(Error::new(ErrorKind::Protocol, "the peer is not a Tenon server"));
             }
             let frame_bytes = header.map_or(HEADER_BYTES, |header| header.frame_bytes());
-            if self.buffer.len() >= frame_bytes {
+            if let Some(header) = header.filter(|_| self.buffer.len() >= frame_bytes) {
                 let mut frame = self.buffer.split_to(frame_bytes).freeze();
                 frame.advance(HEADER_BYTES);
                 if frame_bytes > 16 * READ_BYTES {
                     // Lets a large allocation go with its frame.
                     self.buffer = BytesMut::from(&self.buffer[..]);
                 }
-                return Ok(frame);
+                return Ok((header.kind, frame));
             }
             let missing = frame_bytes - self.buffer.len();
             if self.buffer.capacity() - self.buffer.len() < missing.max(READ_BYTES / 4) {

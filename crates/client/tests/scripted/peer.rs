@@ -25,7 +25,13 @@ impl Listener {
         let address = socket.local_addr().unwrap().to_string();
         Self {
             socket,
-            url: Url { name: "shop".into(), token: Token("secret".into()), address, is_tls: false },
+            url: Url {
+                name: "shop".into(),
+                token: Token("secret".into()),
+                address,
+                is_tls: false,
+                is_udp: false,
+            },
         }
     }
 

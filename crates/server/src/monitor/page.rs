@@ -58,6 +58,11 @@ const OF_WORKER: &[Metric<WorkerInfo>] = &[
     (Counter, "worker_busy_seconds", "Time spent on requests", |it| Some(it.busy_us)),
     (Counter, "worker_slices", "Time slices run", |it| Some(it.slices)),
     (Counter, "worker_stolen_tasks", "Tasks taken from other workers", |it| Some(it.stolen)),
+    (Counter, "worker_received_datagrams", "Datagrams read", |it| Some(it.datagrams.received)),
+    (Counter, "worker_rejected_datagrams", "Those that were malformed, forged, replayed or for no channel", |it| Some(it.datagrams.rejected)),
+    (Counter, "worker_stolen_datagrams", "Those taken from other workers' queues", |it| Some(it.datagrams.stolen)),
+    (Counter, "worker_sent_datagrams", "Datagrams sent", |it| Some(it.datagrams.sent)),
+    (Counter, "worker_resent_datagrams", "Datagrams of replies that were sent again", |it| Some(it.datagrams.resent)),
 ];
 
 #[rustfmt::skip]
