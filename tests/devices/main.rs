@@ -6,4 +6,5 @@ mod support {
     pub mod guest;
 }
 
+mod fabric;
 mod harness;

@@ -19,7 +19,10 @@ use crate::{shared, verbs};
 pub enum Backend {
     /// Peers on the same machine, and in the same network namespace, map the regions.
     SharedMemory,
-    /// Peers read over the RDMA device that has this address.
+    /// Peers read over the RDMA device that has this address, which is RoCE or InfiniBand.
+    ///
+    /// Drop privileges before the first use: a device may serve only threads that still have the
+    /// credentials that it was opened with.
     Verbs(IpAddr),
 }
 
@@ -59,7 +62,8 @@ impl Host {
 
     /// Offers `regions`, numbered by position, and seals their sizes.
     ///
-    /// Each is a memfd that allows sealing, as [`new_region`] makes.
+    /// Each is a memfd that allows sealing, as [`new_region`] makes. Over verbs the host moves the
+    /// files' positions, and pins each 16 MiB chunk about 100 ms after it is first written, for good.
     pub fn open(backend: &Backend, regions: Vec<File>) -> Result<Self, Error> {
         if !(1..=Self::MAX_REGIONS).contains(&regions.len()) {
             return Err(Error::Needs("1 to 16 regions"));

@@ -3,8 +3,8 @@
 
 use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
 use std::fs::File;
-use std::slice;
 use std::sync::atomic::AtomicU64;
+use std::{io, slice};
 
 use memmap2::{Advice, MmapMut, MmapOptions, MmapRaw};
 use rustix::fs::{SealFlags, fcntl_get_seals};
@@ -16,7 +16,7 @@ const LINE_BYTES: usize = 64;
 /// Past this much of a read, the processor's own prefetcher has caught on.
 const PREFETCH_BYTES: usize = 8 * LINE_BYTES;
 
-/// A whole region, mapped read-only and left out of core dumps.
+/// A whole region, read-only unless said otherwise.
 pub(crate) struct Mapping(MmapRaw);
 
 impl Mapping {
@@ -34,9 +34,24 @@ impl Mapping {
 
     pub fn new(region: &File) -> Result<Self, Error> {
         let bytes = Self::check(region)? as usize;
-        let map = MmapOptions::new().len(bytes).map_raw_read_only(region);
-        let map = map.map_err(cannot("map a region"))?;
-        map.advise(Advice::DontDump).map_err(cannot("keep a region out of core dumps"))?;
+        Self::of(MmapOptions::new().len(bytes).map_raw_read_only(region))
+    }
+
+    /// For registering: before 6.2, Linux pins a shared mapping only if it is writable.
+    #[cfg(feature = "rdma")]
+    pub fn writable(region: &File) -> Result<Self, Error> {
+        Self::of(MmapOptions::new().len(Self::check(region)? as usize).map_raw(region))
+    }
+
+    /// Writable zeros of no file's.
+    #[cfg(feature = "rdma")]
+    pub fn zeros(words: usize) -> Result<Self, Error> {
+        Self::of(MmapMut::map_anon(words * WORD).map(MmapRaw::from))
+    }
+
+    fn of(map: io::Result<MmapRaw>) -> Result<Self, Error> {
+        let map = map.map_err(cannot("map the fabric's memory"))?;
+        keep_private(|advice| map.advise(advice))?;
         Ok(Self(map))
     }
 
@@ -62,13 +77,13 @@ impl Mapping {
     }
 }
 
-/// Zeroed pages for reads to land in, left out of core dumps.
+/// Zeroed pages for reads to land in.
 pub(crate) struct Landing(MmapMut);
 
 impl Landing {
     pub fn new(bytes: usize) -> Result<Self, Error> {
         let map = MmapMut::map_anon(bytes).map_err(cannot("make a landing buffer"))?;
-        map.advise(Advice::DontDump).map_err(cannot("keep a buffer out of core dumps"))?;
+        keep_private(|advice| map.advise(advice))?;
         Ok(Self(map))
     }
 
@@ -81,4 +96,11 @@ impl Landing {
     pub fn words_mut(&mut self) -> &mut [[u8; WORD]] {
         self.0.as_chunks_mut().0
     }
+}
+
+/// Keeps a mapping out of core dumps and out of children. A fork could also part this process from
+/// the pages that a device has pinned.
+fn keep_private(advise: impl FnMut(Advice) -> io::Result<()>) -> Result<(), Error> {
+    let advised = [Advice::DontDump, Advice::DontFork].into_iter().try_for_each(advise);
+    advised.map_err(cannot("keep the fabric's memory out of core dumps"))
 }

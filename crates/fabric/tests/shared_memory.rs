@@ -8,7 +8,7 @@ macro_rules! tests {
     ($($clause:ident)*) => {$(
         #[test]
         fn $clause() {
-            contract::be_the_owner_if_asked(&Backend::SharedMemory);
+            contract::rig::be_the_owner_if_asked(&Backend::SharedMemory);
             contract::$clause(&Backend::SharedMemory);
         }
     )*};

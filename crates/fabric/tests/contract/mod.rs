@@ -11,7 +11,6 @@ use std::time::Duration;
 use memmap2::MmapRaw;
 use tenon_fabric::{Backend, Error, Failure, Queue, Read, Ticket, attach};
 
-pub use self::rig::be_the_owner_if_asked;
 use self::rig::*;
 
 /// Calls a macro with the names of all clauses.
