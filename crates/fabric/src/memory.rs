@@ -67,12 +67,16 @@ impl Mapping {
     #[inline]
     pub fn prefetch(&self, offset: u64, len: u32) {
         let start = self.0.as_ptr().wrapping_add(offset as usize);
-        let span = start.addr() % LINE_BYTES + (len as usize).min(PREFETCH_BYTES);
-        let mut ahead = 0;
-        while ahead < span {
-            // SAFETY: A prefetch is a hint, which never faults, whatever the address.
-            unsafe { _mm_prefetch::<_MM_HINT_T0>(start.wrapping_add(ahead).cast()) };
-            ahead += LINE_BYTES;
+        // SAFETY: A prefetch is a hint, which never faults, whatever the address.
+        let hint = |ahead| unsafe { _mm_prefetch::<_MM_HINT_T0>(start.wrapping_add(ahead).cast()) };
+        // Most reads are of a line or less, and need no loop.
+        hint(0);
+        hint((len as usize).saturating_sub(1));
+        if len as usize > LINE_BYTES {
+            (LINE_BYTES..PREFETCH_BYTES)
+                .step_by(LINE_BYTES)
+                .take_while(|&at| at < len as usize)
+                .for_each(hint);
         }
     }
 }

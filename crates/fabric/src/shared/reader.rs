@@ -12,7 +12,9 @@ use crate::{Completion, Error, Failure, Queue, Read};
 
 pub(crate) struct Reader {
     owner: Owner,
-    posted: Vec<Read>,
+    /// The fields of each `Read`. As a whole it would be built on the stack and copied in wide
+    /// loads, which stall on the narrow stores before them.
+    posted: Vec<(u8, u64, u32, u32, u32)>,
     landing: Landing,
 }
 
@@ -27,15 +29,16 @@ impl Reader {
         if let Some(region) = self.owner.regions.get(usize::from(read.region)) {
             region.prefetch(read.offset, read.len);
         }
-        self.posted.push(read);
+        self.posted.push((read.region, read.offset, read.len, read.into, read.tag));
     }
 
     #[inline]
     pub fn poll(&mut self, mut each: impl FnMut(Completion)) {
         let (regions, landing) = (&*self.owner.regions, self.landing.words_mut());
-        for read in self.posted.drain(..) {
+        for (region, offset, len, into, tag) in self.posted.drain(..) {
+            let read = Read { region, offset, len, into, tag };
             let outcome = copy(&read, regions, landing).ok_or(Failure::OutOfRange);
-            each(Completion { tag: read.tag, outcome });
+            each(Completion { tag, outcome });
         }
         // Orders these loads before those of any read that is posted from now on.
         fence(Ordering::Acquire);
