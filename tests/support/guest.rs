@@ -160,7 +160,8 @@ impl Guest {
             trap 'poweroff -f' EXIT
             /bin/busybox --install -s /bin
             export PATH={PROGRAMS}:/bin HOME=/tmp RUST_BACKTRACE=0
-            mkdir -p /dev /proc /run /sys /tmp /var/run
+            mkdir -p /dev /etc /proc /run /sys /tmp /var/run
+            echo 127.0.0.1 localhost >/etc/hosts
             mount -t devtmpfs none /dev
             mount -t proc none /proc
             mount -t sysfs none /sys
