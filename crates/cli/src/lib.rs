@@ -29,6 +29,7 @@ mod new_folder;
 mod operator;
 mod output;
 mod parts;
+mod plan;
 mod privileges;
 mod progress;
 mod project;
@@ -111,6 +112,8 @@ enum Command {
     Check(check::Check),
     /// Measure a server, with tenants that are made and removed for the run
     Bench(Box<bench::Bench>),
+    /// Work out how much load a cluster sustains under skew, with and without rack pooling
+    Plan(Box<plan::Flags>),
     /// Print a script that lets a shell complete commands and flags
     Completions(completions::Completions),
 }
@@ -142,6 +145,7 @@ pub fn main() -> ExitCode {
         Command::Restore(restore) => restore.run(&target),
         Command::Check(check) => check.run(),
         Command::Bench(bench) => bench.run(&target),
+        Command::Plan(plan) => plan.run(&target),
         Command::Completions(completions) => completions.run(Cli::command()),
     };
     outcome.map_or_else(|error| failure::report(&error), |()| ExitCode::SUCCESS)
