@@ -3,8 +3,16 @@
 #[expect(dead_code, reason = "other tests use the rest")]
 #[path = "../support"]
 mod support {
+    pub mod cluster;
+    pub mod etcd;
     pub mod guest;
+    pub mod host;
+    pub mod metrics;
+    pub mod shell;
 }
 
+mod dpdk;
+mod dpdk_rig;
+mod dpdk_steering;
 mod fabric;
 mod harness;

@@ -1,5 +1,7 @@
 //! What an operator does in an incident and before an upgrade, and what they watch.
 
+#[path = "../support/metrics.rs"]
+mod metrics;
 #[allow(dead_code, reason = "other tests use the rest")]
 #[path = "../support/shell.rs"]
 mod shell;

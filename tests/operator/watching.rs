@@ -12,6 +12,7 @@ use tempfile::TempDir;
 use tenon_client::{ErrorKind, Quota};
 use tenon_server::{Config, Durability, Server};
 
+use crate::metrics::{ask, scrape};
 use crate::shell::succeed;
 use crate::{PATIENCE, Shell, assert_has, connect, crash, find, until, with_chores};
 
@@ -35,22 +36,8 @@ impl Watched {
 
     /// Each series with its value.
     fn scrape(&self) -> BTreeMap<String, f64> {
-        let (status, page) = ask(self.address, "GET /metrics");
-        assert!(status == 200 && page.ends_with("# EOF\n"), "{page}");
-        let series = page.lines().filter(|line| !line.starts_with('#')).map(|line| {
-            let (name, value) = line.strip_prefix("tenon_").unwrap().split_once(' ').unwrap();
-            (name.to_owned(), value.parse().unwrap())
-        });
-        series.collect()
+        scrape(self.address)
     }
-}
-
-/// Sends the first line of a request, and returns the status and the body.
-fn ask(address: SocketAddr, line: &str) -> (u16, String) {
-    let (mut stream, mut response) = (TcpStream::connect(address).unwrap(), String::new());
-    stream.write_all(format!("{line} HTTP/1.1\r\nHost: tenon\r\n\r\n").as_bytes()).unwrap();
-    stream.read_to_string(&mut response).unwrap();
-    (response[9..12].parse().unwrap(), response.split_once("\r\n\r\n").unwrap().1.to_owned())
 }
 
 #[test]

@@ -40,13 +40,15 @@ const REFUSAL: SeccompAction = SeccompAction::Errno(ENOSYS as u32);
 /// Drops every capability for good, closes the process to debuggers, and filters its system calls.
 ///
 /// Capabilities belong to a thread, so this must come before a second one starts. Whatever needs a
-/// privilege, such as binding a low port, comes before this.
-pub fn drop_all() -> Result<()> {
+/// privilege, such as binding a low port, comes before this. DPDK's threads are the exception: they
+/// have dropped their capabilities already, and get the filter and `no_new_privs` here.
+pub fn drop_all(has_dpdk: bool) -> Result<()> {
     let threads = fs::read_dir("/proc/self/task").map_or(1, Iterator::count);
-    ensure!(threads == 1, "cannot drop privileges once other threads run");
+    ensure!(threads == 1 || has_dpdk, "cannot drop privileges once other threads run");
     drop_capabilities().context("cannot drop capabilities")?;
     set_dumpable_behavior(DumpableBehavior::NotDumpable).context("cannot shut out debuggers")?;
-    filter_calls().context("cannot filter system calls; the kernel must have seccomp")
+    seccompiler::apply_filter_all_threads(&filter()?)
+        .context("cannot filter system calls; the kernel must have seccomp")
 }
 
 /// Lets the process open as many descriptors as its hard limit allows.
@@ -77,7 +79,7 @@ fn drop_capabilities() -> rustix::io::Result<()> {
     )
 }
 
-fn filter_calls() -> Result<()> {
+fn filter() -> Result<BpfProgram> {
     let mut rules: BTreeMap<_, _> = REFUSED.iter().map(|&call| (call, Vec::new())).collect();
     // With no capabilities, every other kind of namespace needs a new user namespace first.
     let new_user = CLONE_NEWUSER as u64;
@@ -89,8 +91,7 @@ fn filter_calls() -> Result<()> {
     )?;
     rules.insert(SYS_clone, vec![SeccompRule::new(vec![flags])?]);
     let filter = SeccompFilter::new(rules, SeccompAction::Allow, REFUSAL, TargetArch::x86_64)?;
-    let program = [refuse_x32(), BpfProgram::try_from(filter)?].concat();
-    Ok(seccompiler::apply_filter(&program)?)
+    Ok([refuse_x32(), BpfProgram::try_from(filter)?].concat())
 }
 
 /// The x32 ABI has every call under a second number, which a list of refusals would miss.
@@ -112,14 +113,14 @@ mod tests {
 
     #[test]
     fn privileges_are_not_dropped_for_one_thread_of_many() {
-        let refusal = std::thread::spawn(drop_all).join().unwrap().unwrap_err();
+        let refusal = std::thread::spawn(|| drop_all(false)).join().unwrap().unwrap_err();
         assert!(refusal.to_string().contains("other threads"));
     }
 
     #[test]
     fn the_filter_refuses_its_calls_and_lets_threads_and_programs_start() {
         let filtered = std::thread::spawn(|| {
-            filter_calls().unwrap();
+            seccompiler::apply_filter(&filter().unwrap()).unwrap();
             let same_personality = || Command::new("setarch").args(["x86_64", "true"]).output();
             std::thread::spawn(same_personality).join().unwrap().unwrap()
         });

@@ -1,6 +1,6 @@
 //! `tenon serve`: runs a server until a signal stops it.
 
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::{SocketAddr, SocketAddrV4, ToSocketAddrs};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::OnceLock;
@@ -13,7 +13,7 @@ use serde_json::json;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use tenon_server::{
-    Bound, ClusterConfig, Config, JoinError, Server, StartError, Stopper, TlsFiles,
+    Bound, ClusterConfig, Config, DpdkError, JoinError, Server, StartError, Stopper, TlsFiles,
 };
 
 use crate::failure::Misuse;
@@ -28,7 +28,8 @@ Each setting is also a variable and a key of the config file: --tls-cert is TENO
 tls-cert. A flag beats a variable, which beats the file.";
 
 /// Each first setting is of no use without the second.
-const NEEDS: [(&str, &str); 11] = [
+const NEEDS: [(&str, &str); 12] = [
+    ("dpdk-args", "dpdk"),
     ("tls-cert", "tls-key"),
     ("tls-key", "tls-cert"),
     ("disk-cache", "shared-tier"),
@@ -85,6 +86,14 @@ struct Flags {
     /// An address on which to take requests as UDP datagrams too, from tenon+udp:// URLs
     #[arg(long, value_name = "ADDR", value_parser = parse_address)]
     udp: Option<SocketAddr>,
+
+    /// Take datagrams through DPDK instead, at an address of its own and one port for each worker
+    #[arg(long, value_name = "IP:PORT")]
+    dpdk: Option<SocketAddrV4>,
+
+    /// The arguments of DPDK's environment layer, such as "-a 0000:3b:00.0"
+    #[arg(long, value_name = "ARGS", allow_hyphen_values = true)]
+    dpdk_args: Option<String>,
 
     /// An address on which to serve Prometheus metrics and health checks over HTTP
     #[arg(long, value_name = "ADDR", value_parser = parse_address)]
@@ -210,7 +219,12 @@ fn blame(error: StartError, config: &Config, given: &Given) -> anyhow::Error {
         StartError::Plaintext(address) if *address == config.listen => (&["listen"], true),
         StartError::Plaintext(address) if Some(*address) == config.resp => (&["resp"], true),
         StartError::Plaintext(address) if Some(*address) == config.udp => (&["udp"], true),
-        StartError::UdpWithTls => (&["udp"], true),
+        StartError::Plaintext(address) if Some(*address) == config.dpdk.map(Into::into) => {
+            (&["dpdk"], true)
+        }
+        StartError::UdpWithTls | StartError::UdpWithDpdk => (&["udp", "dpdk"], true),
+        StartError::Dpdk(DpdkError::Argument(_)) => (&["dpdk-args"], true),
+        StartError::Dpdk(_) => (&["dpdk"], true),
         StartError::Plaintext(_) => (&["peer-listen"], true),
         StartError::SameAddress(name, ..) => (std::slice::from_ref(name), true),
         StartError::OffWithTier => (&["durability"], true),
@@ -241,9 +255,9 @@ fn serve(config: Config) -> Result<()> {
     let mut signals =
         Signals::new([SIGHUP, SIGINT, SIGTERM]).context("cannot watch for signals")?;
 
-    let durability = config.durability;
+    let (durability, has_dpdk) = (config.durability, config.dpdk.is_some());
     let bound = Bound::new(config)?;
-    privileges::drop_all()?;
+    privileges::drop_all(has_dpdk)?;
     let _log = LogQueue::start();
     let (server, stopper, watching) = (OnceLock::new(), bound.stopper(), signals.handle());
     let served = thread::scope(|scope| {
@@ -328,6 +342,9 @@ impl Flags {
         let mut config = Config::new(self.data);
         (config.listen, config.build_cache) = (self.listen, self.build_cache);
         (config.resp, config.udp, config.metrics) = (self.resp, self.udp, self.metrics);
+        config.dpdk = self.dpdk;
+        let words = self.dpdk_args.iter().flat_map(|line| line.split_whitespace());
+        config.dpdk_arguments = words.map(str::to_owned).collect();
         config.slow_call = self.slow_call.unwrap_or(config.slow_call);
         let files = |(certificates, key)| TlsFiles { certificates, key };
         config.tls = self.tls_cert.zip(self.tls_key).map(files);

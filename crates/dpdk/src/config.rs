@@ -26,6 +26,10 @@ pub struct Config {
 impl Config {
     /// Finds what is wrong without touching a device.
     pub fn check(&self) -> Result<(), Error> {
+        if cfg!(feature = "dpdk") { self.check_values() } else { Err(Error::NotBuilt) }
+    }
+
+    fn check_values(&self) -> Result<(), Error> {
         let (ip, first) = (*self.address.ip(), usize::from(self.address.port()));
         if !is_host(ip) || first == 0 || first.saturating_add(self.workers.get()) > 1 << 16 {
             return Err(Error::Address(self.address));
@@ -81,16 +85,26 @@ mod tests {
     }
 
     #[test]
+    #[cfg(not(feature = "dpdk"))]
+    fn a_build_without_dpdk_says_how_to_make_one_with_it() {
+        let refusal = crate::open(&config("10.0.0.2:1", "")).unwrap_err();
+        assert!(refusal.to_string().contains("cargo build --release --features dpdk"));
+    }
+
+    #[test]
     fn an_address_must_be_one_hosts_and_leave_a_port_for_each_worker() {
-        assert!(config("10.0.0.2:65534", "").check().is_ok());
+        assert!(config("10.0.0.2:65534", "").check_values().is_ok());
         for address in ["10.0.0.2:65535", "10.0.0.2:0", "0.0.0.0:1", "127.0.0.1:1", "224.0.0.1:1"] {
-            assert!(matches!(config(address, "").check(), Err(Error::Address(_))), "{address}");
+            assert!(
+                matches!(config(address, "").check_values(), Err(Error::Address(_))),
+                "{address}"
+            );
         }
     }
 
     #[test]
     fn arguments_that_start_threads_or_let_processes_in_are_refused() {
-        let check = |arguments| config("10.0.0.2:1", arguments).check();
+        let check = |arguments| config("10.0.0.2:1", arguments).check_values();
         assert!(check("-a 0000:01:00.0 --log-level=debug --socket-mem 64 --no-telemetry").is_ok());
         for arguments in ["-l 0-3", "-l0-3", "--lcores=0,1", "--proc-type auto", "--telemetry"] {
             assert!(matches!(check(arguments), Err(Error::Argument(_))), "{arguments}");

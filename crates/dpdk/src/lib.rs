@@ -1,7 +1,7 @@
 //! Carries datagrams on a network device that DPDK drives, past the kernel. Each worker has a UDP
 //! port, a receive queue and a transmit queue, and the device steers each port to its queue.
 //!
-//! Only the feature `dpdk` links DPDK and brings `Nic`. The [`packet`] code needs neither:
+//! Only the feature `dpdk` links DPDK, and without it [`open`] fails. The [`packet`] code needs neither:
 //!
 //! ```
 //! use tenon_dpdk::packet::{Arrival, Checksums, HEADER_BYTES, Host, Peer};
@@ -27,11 +27,29 @@ mod stats;
 #[cfg(feature = "dpdk")]
 mod sys;
 
+use std::sync::Arc;
+
+use tenon_dispatch::Port;
+
 pub use self::config::Config;
 pub use self::error::Error;
-#[cfg(feature = "dpdk")]
-pub use self::nic::Nic;
 pub use self::stats::{QueueStats, Stats, Steering};
 
-/// The most frames that go to or from a device at once.
-pub const BURST: usize = 32;
+/// An open device, which all workers share. Dropping it closes the device.
+pub trait Device: Port {
+    /// Its addresses.
+    fn host(&self) -> &packet::Host;
+
+    /// The figures so far.
+    fn stats(&self) -> Stats;
+}
+
+/// Starts DPDK and its device. That works once in a process, and takes privileges that nothing later
+/// does. Threads that start meanwhile are taken for DPDK's, and lose their capabilities.
+pub fn open(config: &Config) -> Result<Arc<dyn Device>, Error> {
+    config.check()?;
+    #[cfg(feature = "dpdk")]
+    return Ok(Arc::new(nic::Nic::open(config)?));
+    #[cfg(not(feature = "dpdk"))]
+    Err(Error::NotBuilt)
+}

@@ -45,10 +45,8 @@ pub struct Stats {
 /// What has passed through one worker's pair of queues.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct QueueStats {
-    /// Datagrams that arrived.
+    /// Datagrams that arrived, whichever worker took them.
     pub received: u64,
-    /// Those of them that another worker took.
-    pub stolen: u64,
     /// Datagrams that left.
     pub sent: u64,
     /// Datagrams that were too long, or found no buffer or no room in the ring.

@@ -9,8 +9,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::{iter, thread};
 
 use rustix::thread::sched_getaffinity;
-use tenon_dpdk::packet::{MOST_PAYLOAD_BYTES, Peer};
-use tenon_dpdk::{Config, Error, Nic};
+use tenon_dispatch::{Burst, Path};
+use tenon_dpdk::packet::MOST_PAYLOAD_BYTES;
+use tenon_dpdk::{Config, Device, Error};
 
 #[test]
 fn a_device_outlasts_its_workers_and_loses_no_buffer() {
@@ -21,54 +22,58 @@ fn a_device_outlasts_its_workers_and_loses_no_buffer() {
         steers: true,
     };
     let cores = sched_getaffinity(None).unwrap();
-    let nic = Nic::open(&config).unwrap();
+    let nic = tenon_dpdk::open(&config).unwrap();
     assert_eq!(sched_getaffinity(None).unwrap(), cores);
-    assert!(matches!(Nic::open(&config), Err(Error::Again)));
+    assert!(matches!(tenon_dpdk::open(&config), Err(Error::Again)));
 
-    let own = Peer { mac: nic.host().mac, address: nic.address(1), local_port: 7411 };
-    what_finds_no_room_is_counted_and_freed(&nic, own);
+    what_finds_no_room_is_counted_and_freed(&*nic);
     // More threads than DPDK has numbers for, as after many restarts of a node.
     for _ in 0..70 {
-        two_workers_at_one_queue_get_each_datagram_once(&nic, own);
+        two_workers_at_one_queue_get_each_datagram_once(&*nic);
     }
     let stats = nic.stats();
     assert_eq!((stats.buffers_in_use, stats.dropped), (0, [0; 5]));
     assert_eq!(stats.queues[1].received, stats.queues[1].sent);
 }
 
-fn what_finds_no_room_is_counted_and_freed(nic: &Nic, own: Peer) {
+fn send<'a>(nic: &dyn Device, queue: usize, payloads: impl IntoIterator<Item = &'a [u8]>) {
+    let own = Path { peer: nic.address(1), local: nic.address(0), link: nic.host().mac };
+    let mut burst = Burst::default();
+    payloads.into_iter().for_each(|payload| burst.push(own, |bytes| bytes.extend(payload)));
+    nic.send(queue, &burst);
+}
+
+fn what_finds_no_room_is_counted_and_freed(nic: &dyn Device) {
     // Several times as many as the pool has buffers.
     const OFFERED: u64 = 30_000;
     let payload = [7; MOST_PAYLOAD_BYTES + 1];
-    nic.send(0, [(own, &payload[..])]);
+    send(nic, 0, [&payload[..]]);
     assert_eq!(nic.stats().queues[0].unsent, 1);
 
-    nic.send(0, iter::repeat_n((own, &payload[1..]), OFFERED as usize));
+    send(nic, 0, iter::repeat_n(&payload[1..], OFFERED as usize));
     let full = nic.stats();
     let queue = full.queues[0];
     assert!((1000..=1024).contains(&queue.sent), "{full:?}");
     assert_eq!((queue.sent + queue.unsent, full.buffers_in_use), (OFFERED + 1, queue.sent));
 
-    while nic.receive(1, 0, |_, got| assert_eq!(got, &payload[1..])) > 0 {}
+    while nic.receive(0, &mut |_, got| assert_eq!(got, &payload[1..])) {}
     let emptied = nic.stats();
-    assert_eq!((emptied.queues[0].received, emptied.queues[0].stolen), (queue.sent, queue.sent));
-    assert_eq!(emptied.buffers_in_use, 0);
+    assert_eq!((emptied.queues[0].received, emptied.buffers_in_use), (queue.sent, 0));
 }
 
-fn two_workers_at_one_queue_get_each_datagram_once(nic: &Nic, own: Peer) {
+fn two_workers_at_one_queue_get_each_datagram_once(nic: &dyn Device) {
     let sent = Vec::from_iter((0..1000_u32).map(u32::to_be_bytes));
-    nic.send(1, sent.iter().map(|payload| (own, &payload[..])));
+    send(nic, 1, sent.iter().map(|payload| &payload[..]));
     let ready = AtomicUsize::new(0);
-    let work = |worker| {
+    let work = || {
         ready.fetch_add(1, Relaxed);
         while ready.load(Relaxed) < 2 {}
         let mut got = Vec::<[u8; 4]>::new();
-        // The last to find nothing has had the queue to itself.
-        while nic.receive(worker, 1, |_, payload| got.push(payload.try_into().unwrap())) > 0 {}
+        while nic.receive(1, &mut |_, payload| got.push(payload.try_into().unwrap())) {}
         got
     };
     let mut got = thread::scope(|scope| {
-        [0, 1].map(|worker| scope.spawn(move || work(worker))).map(|it| it.join().unwrap()).concat()
+        [work; 2].map(|work| scope.spawn(work)).map(|it| it.join().unwrap()).concat()
     });
     got.sort_unstable();
     assert_eq!(got, sent);

@@ -1,6 +1,6 @@
 //! How to run a server, and what that makes of its store's options.
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -9,7 +9,7 @@ use tenon_protocol::Url;
 use tenon_store::Options;
 
 use crate::cluster::Encryption;
-use crate::{ClusterConfig, StartError, TlsFiles};
+use crate::{ClusterConfig, DpdkError, StartError, TlsFiles};
 
 /// What the binary, its threads and the control plane are allowed of the memory.
 const PROCESS_BYTES: u64 = 16 << 20;
@@ -47,6 +47,11 @@ pub struct Config {
     pub resp: Option<SocketAddr>,
     /// An address on which to take requests as UDP datagrams too. It cannot go with TLS.
     pub udp: Option<SocketAddr>,
+    /// The same through DPDK, in place of `udp`: an address that the kernel does not have, and the
+    /// first of one port for each worker. It needs the feature `dpdk`, and works once in a process.
+    pub dpdk: Option<SocketAddrV4>,
+    /// The arguments of DPDK's environment layer, which must leave it with one device.
+    pub dpdk_arguments: Vec<String>,
     /// An address on which to serve metrics and health checks over HTTP.
     pub metrics: Option<SocketAddr>,
     /// A call that runs for this long is logged. The default is 10 ms.
@@ -86,6 +91,8 @@ impl Config {
             listen: (Ipv4Addr::LOCALHOST, 7411).into(),
             resp: None,
             udp: None,
+            dpdk: None,
+            dpdk_arguments: Vec::new(),
             metrics: None,
             slow_call: Duration::from_millis(10),
             tls: None,
@@ -119,6 +126,22 @@ impl Config {
             Durability::Off => return Ok(options),
         };
         Ok(options.folder(folder).durability(durability))
+    }
+
+    /// The device to open, if there is one.
+    pub(crate) fn device(
+        &self,
+        workers: NonZeroUsize,
+    ) -> Result<Option<tenon_dpdk::Config>, StartError> {
+        let Some(address) = self.dpdk else { return Ok(None) };
+        let arguments = self.dpdk_arguments.clone();
+        let device = tenon_dpdk::Config { address, arguments, workers, steers: self.steering };
+        device.check()?;
+        match self.udp {
+            Some(_) => Err(StartError::UdpWithDpdk),
+            None if self.listen.ip() == *address.ip() => Err(DpdkError::Address(address).into()),
+            None => Ok(Some(device)),
+        }
     }
 
     pub(crate) fn check_addresses_differ(&self) -> Result<(), StartError> {

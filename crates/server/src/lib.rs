@@ -53,5 +53,6 @@ pub use data_folder::{STORE_FOLDER, TOKEN_WISH_FILE, is_served};
 pub use saved::{SavedTenant, saved_tenants};
 pub use server::{Bound, Server, Stopper};
 pub use start_error::StartError;
+pub use tenon_dpdk::Error as DpdkError;
 pub use tenon_runtime::SavedExtension;
 pub use tls::TlsFiles;

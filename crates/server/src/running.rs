@@ -58,6 +58,7 @@ impl Site {
     pub fn prepare(&self) -> (Options, Monitor) {
         let (mut options, mut monitor) =
             (self.plan.options.clone(), Monitor::new(&self.config, self.plan.workers));
+        monitor.device = self.plan.device.clone();
         if let Some(tier) = self.tier.clone() {
             options = options.shared_tier(monitor.count_tier(tier), self.config.disk_cache_bytes);
         }

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use socket2::{Domain, Socket, TcpKeepalive, Type};
 use tenon_dispatch::{Settings, UdpPort};
+use tenon_dpdk::Device;
 use tenon_protocol::Url;
 use tenon_store::Options;
 
@@ -78,8 +79,8 @@ impl Stopper {
     }
 }
 
-/// A server that has its address, its key and its folder, and no thread yet. What is left needs no
-/// privileges, so this is when to give them up.
+/// A server that has its address, its key and its folder, and no thread yet but DPDK's. What is left
+/// needs no privileges, so this is when to give them up.
 pub struct Bound {
     config: Config,
     plan: Plan,
@@ -98,6 +99,8 @@ pub struct Plan {
     pub options: Options,
     pub settings: Settings,
     pub certificates: Option<Arc<Certificates>>,
+    /// It is opened once, and serves each store that a node has.
+    pub device: Option<Arc<dyn Device>>,
     etcd: Option<Gateway>,
 }
 
@@ -119,10 +122,12 @@ impl Bound {
         }
         config.check_addresses_differ()?;
         config.cluster.as_ref().map_or(Ok(()), |cluster| cluster.check(config))?;
-        if config.udp.is_some() && config.tls.is_some() {
+        config.device(workers)?;
+        let datagrams = config.udp.or(config.dpdk.map(SocketAddr::V4));
+        if datagrams.is_some() && config.tls.is_some() {
             return Err(StartError::UdpWithTls);
         }
-        let others = [config.resp, config.udp, config.peer_listen()];
+        let others = [config.resp, datagrams, config.peer_listen()];
         let mut addresses = [config.listen].into_iter().chain(others.into_iter().flatten());
         if let Some(open) = addresses.find(|address| !address.ip().to_canonical().is_loopback())
             && config.tls.is_none()
@@ -136,7 +141,7 @@ impl Bound {
             Settings { tls, steals: config.stealing, steers: config.steering, port: None };
         let options = config.store_options(&config.data.join(STORE_FOLDER), workers)?;
         let etcd = config.cluster.as_ref().map(|it| Gateway::new(it, config.allow_plaintext));
-        Ok(Plan { workers, options, settings, certificates, etcd: etcd.transpose()? })
+        Ok(Plan { workers, options, settings, certificates, device: None, etcd: etcd.transpose()? })
     }
 
     /// The first half of [`Server::start`].
@@ -161,6 +166,9 @@ impl Bound {
             let port =
                 UdpPort::bind(at, plan.workers).map_err(|cause| StartError::Udp(at, cause))?;
             plan.settings.port = Some(Arc::new(port));
+        }
+        if let Some(device) = config.device(plan.workers)? {
+            plan.settings.port = Some(plan.device.insert(tenon_dpdk::open(&device)?).clone());
         }
         folder.endpoint = (config.endpoint(address)?, config.tls.is_some());
 

@@ -25,9 +25,15 @@ pub enum StartError {
     Udp(SocketAddr, io::Error),
     /// There are both datagrams and TLS.
     #[error(
-        "datagrams are not encrypted, so a server with TLS takes none; leave out --udp, or --tls-cert and --tls-key"
+        "datagrams are not encrypted, so a server with TLS takes none; leave out --udp and --dpdk, or --tls-cert and --tls-key"
     )]
     UdpWithTls,
+    /// There are two ways for datagrams.
+    #[error("datagrams come through either the kernel or DPDK; leave out --udp or --dpdk")]
+    UdpWithDpdk,
+    /// DPDK's device cannot be opened.
+    #[error(transparent)]
+    Dpdk(#[from] crate::DpdkError),
     /// The first of these settings has an address that the second takes already.
     #[error("{0} and {1} cannot both listen on port {2}; give each a port of its own")]
     SameAddress(&'static str, &'static str, u16),

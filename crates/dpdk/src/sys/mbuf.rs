@@ -5,16 +5,17 @@ use std::ops::{Deref, DerefMut};
 use std::ptr;
 
 use arrayvec::ArrayVec;
+use tenon_dispatch::BURST_DATAGRAMS;
 
 use super::*;
 use crate::packet::HEADER_BYTES;
 
 /// The frames that go to or from a device at once.
-pub type Burst<'a> = ArrayVec<Mbuf<'a>, { crate::BURST }>;
+pub type Mbufs<'a> = ArrayVec<Mbuf<'a>, BURST_DATAGRAMS>;
 
-/// The only owner of an `rte_mbuf`, whose pool is the port's.
+/// The only owner of an `rte_mbuf`, whose pool is the device's.
 #[repr(transparent)]
-pub struct Mbuf<'a>(pub(super) RawMbuf, pub(super) PhantomData<&'a Port>);
+pub struct Mbuf<'a>(pub(super) RawMbuf, pub(super) PhantomData<&'a Ethdev>);
 
 impl Mbuf<'_> {
     /// Whether the device has found the IPv4 and UDP checksums right.

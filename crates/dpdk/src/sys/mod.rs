@@ -2,25 +2,25 @@
 #![allow(unsafe_code)]
 
 mod eal;
+mod ethdev;
 mod mbuf;
-mod port;
 mod traces;
 
 use std::ffi::{c_char, c_int, c_void};
 use std::io;
 use std::ptr::NonNull;
 
-pub use self::mbuf::{Burst, Mbuf};
-pub use self::port::Port;
+pub use self::ethdev::Ethdev;
+pub use self::mbuf::{Mbuf, Mbufs};
 pub use self::traces::Inventory;
 
 type RawMbuf = NonNull<c_void>;
 type RawPool = *mut c_void;
 type Logger = unsafe extern "C" fn(is_warning: bool, text: *const u8, len: usize);
 
-/// The shim's `struct tenon_device`.
+/// The shim's `struct tenon_description`.
 #[repr(C)]
-struct Device {
+struct Description {
     driver: *const c_char,
     port: u16,
     most_queues: u16,
@@ -42,8 +42,8 @@ unsafe extern "C" {
     safe fn rte_thread_unregister();
 
     safe fn tenon_block_driver_signals();
-    fn tenon_configure(device: &Device, queues: u16, rx_len: &mut u16, tx_len: &mut u16) -> c_int;
-    fn tenon_describe(device: *mut Device) -> c_int;
+    fn tenon_configure(device: &Description, queues: u16, rx_len: &mut u16, tx_len: &mut u16) -> c_int;
+    fn tenon_describe(device: *mut Description) -> c_int;
     fn tenon_eal_start(argc: c_int, argv: *mut *mut c_char, logger: Logger) -> c_int;
     fn tenon_make_pool(port: u16, buffers: u32, cached: u32, pool: &mut RawPool) -> c_int;
     fn tenon_make_queues(port: u16, queue: u16, rx_len: u16, tx_len: u16, pool: RawPool) -> c_int;

@@ -18,7 +18,7 @@
 
 typedef void tenon_logger(bool is_warning, const char *text, size_t len);
 
-struct tenon_device {
+struct tenon_description {
     const char *driver;
     uint16_t port;
     uint16_t most_queues;
@@ -50,14 +50,14 @@ void tenon_block_driver_signals(void) {
 }
 
 // Describes the first device.
-int tenon_describe(struct tenon_device *device) {
+int tenon_describe(struct tenon_description *device) {
     struct rte_eth_dev_info info;
     struct rte_ether_addr mac;
     uint16_t port = rte_eth_find_next_owned_by(0, RTE_ETH_DEV_NO_OWNER);
     int error;
     if ((error = rte_eth_dev_info_get(port, &info)) || (error = rte_eth_macaddr_get(port, &mac)))
         return error;
-    *device = (struct tenon_device){
+    *device = (struct tenon_description){
         .driver = info.driver_name,
         .port = port,
         .most_queues = RTE_MIN(info.max_rx_queues, info.max_tx_queues),
@@ -70,7 +70,7 @@ int tenon_describe(struct tenon_device *device) {
 }
 
 // The driver may change the lengths of the rings.
-int tenon_configure(const struct tenon_device *device, uint16_t queues, uint16_t *rx_len,
+int tenon_configure(const struct tenon_description *device, uint16_t queues, uint16_t *rx_len,
                     uint16_t *tx_len) {
     struct rte_eth_dev_info info;
     struct rte_eth_conf conf = {

@@ -104,7 +104,8 @@ impl Site {
                 (StatusCode::METHOD_NOT_ALLOWED, "use GET".to_owned())
             }
             "/metrics" => {
-                let text = self.page.lock().render(self.control.sample(&[]));
+                let device = self.control.monitor.device.as_ref().map(|device| device.stats());
+                let text = self.page.lock().render(self.control.sample(&[]), device);
                 return response(StatusCode::OK, page::CONTENT_TYPE, text);
             }
             "/healthz" => (StatusCode::OK, "ok".to_owned()),

@@ -35,6 +35,7 @@ const LEAST_RECORD_BYTES: u64 = 48;
 /// The counts that no other part of the server keeps.
 pub struct Monitor {
     pub dials: Box<[Arc<Dials>]>,
+    pub device: Option<Arc<dyn tenon_dpdk::Device>>,
     started: (Instant, u64),
     memory_limit_bytes: u64,
     store_folder: Option<PathBuf>,
@@ -46,6 +47,7 @@ impl Monitor {
     pub fn new(config: &Config, workers: NonZeroUsize) -> Self {
         Self {
             dials: (0..workers.get()).map(|_| Arc::default()).collect(),
+            device: None,
             started: (Instant::now(), SystemClock.now_ms()),
             memory_limit_bytes: config.whole_memory_bytes(),
             store_folder: (config.durability != Durability::Off)

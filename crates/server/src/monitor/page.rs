@@ -7,6 +7,8 @@ use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, MetricEncoder, NoLabelSet, text};
 use prometheus_client::metrics::MetricType::{self, Counter, Gauge};
 use prometheus_client::registry::Registry;
+use tenon_dpdk::packet::Flaw;
+use tenon_dpdk::{QueueStats, Stats};
 use tenon_protocol::control::WorkerInfo;
 use tenon_protocol::monitor::{LATENCY_BOUNDS_US, Sample, TenantUse};
 
@@ -76,6 +78,24 @@ const OF_TENANT: &[Metric<TenantUse>] = &[
     (Gauge, "tenant_calls", "Calls that run for long or wait", |it| Some(it.calls)),
 ];
 
+#[rustfmt::skip]
+const OF_DEVICE: &[Metric<Stats>] = &[
+    (Counter, "dpdk_arp_requests", "ARP requests for the device's address", |it| Some(it.arp_requests)),
+    (Counter, "dpdk_missed_frames", "Frames that found a receive queue full", |it| Some(it.missed)),
+    (Gauge, "dpdk_buffers", "Buffers in the device's rings and in workers' hands", |it| Some(it.buffers_in_use)),
+];
+
+#[rustfmt::skip]
+const OF_QUEUE: &[Metric<QueueStats>] = &[
+    (Counter, "dpdk_received_datagrams", "Datagrams that arrived on the queue", |it| Some(it.received)),
+    (Counter, "dpdk_sent_datagrams", "Datagrams that left on it", |it| Some(it.sent)),
+    (Counter, "dpdk_unsent_datagrams", "Datagrams that found it full", |it| Some(it.unsent)),
+];
+
+const STEERING: Metric<()> =
+    (Gauge, "dpdk_steering", "How the device chooses a queue", |_| Some(1));
+const DROPPED: Metric<u64> = (Counter, "dpdk_dropped_frames", "Frames of no use", |it| Some(*it));
+
 const ERRORS: Metric<u64> =
     (Counter, "errors", "Requests and sign-ins that failed", |it| Some(*it));
 const BUILDS: Metric<u64> = (Counter, "builds", "Pushes that have ended", |it| Some(*it));
@@ -89,10 +109,10 @@ fn total(sample: &Sample, of: fn(&TenantUse) -> u64) -> Option<u64> {
 pub struct Page(Series);
 
 impl Page {
-    pub fn render(&mut self, sample: Sample) -> String {
+    pub fn render(&mut self, sample: Sample, device: Option<Stats>) -> String {
         let tenants = self.0.update(sample.tenants.clone());
         let (mut registry, mut page) = (Registry::with_prefix("tenon"), String::new());
-        registry.register_collector(Box::new(Scrape { sample, tenants }));
+        registry.register_collector(Box::new(Scrape { sample, tenants, device }));
         text::encode(&mut page, &registry).expect("a string takes any text");
         page
     }
@@ -103,11 +123,12 @@ struct Scrape {
     sample: Sample,
     /// Those that are shown.
     tenants: Vec<TenantUse>,
+    device: Option<Stats>,
 }
 
 impl Collector for Scrape {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
-        let (Self { sample, tenants }, encoder) = (self, &mut encoder);
+        let (Self { sample, tenants, device }, encoder) = (self, &mut encoder);
         write(encoder, OF_SERVER, None, [("", sample)])?;
         let errors = sample.errors.iter().map(|(kind, count)| (kind, count));
         write(encoder, &[ERRORS], Some("kind"), errors)?;
@@ -120,6 +141,13 @@ impl Collector for Scrape {
         write(encoder, &[BUILDS], Some("outcome"), outcomes)?;
         write(encoder, OF_WORKER, Some("worker"), sample.workers.iter().enumerate())?;
         write(encoder, OF_TENANT, Some("tenant"), tenants.iter().map(|it| (&it.name, it)))?;
+        if let Some(device) = device {
+            write(encoder, &[STEERING], Some("by"), [(device.steering.name(), &())])?;
+            write(encoder, OF_DEVICE, None, [("", device)])?;
+            write(encoder, OF_QUEUE, Some("queue"), device.queues.iter().enumerate())?;
+            let dropped = Flaw::ALL.map(|(flaw, name)| (name, &device.dropped[flaw as usize]));
+            write(encoder, &[DROPPED], Some("reason"), dropped)?;
+        }
 
         let bounds = LATENCY_BOUNDS_US.into_iter().map(seconds).chain([f64::INFINITY]);
         let buckets: Vec<_> = bounds.zip(sample.latencies.iter().copied()).collect();

@@ -8,9 +8,10 @@ use std::ptr;
 
 use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
+use tenon_dispatch::BURST_DATAGRAMS;
 
 use super::*;
-use crate::{BURST, Config, Error};
+use crate::{Config, Error};
 
 /// The frames that each ring holds, unless the driver wants another number.
 const RING_FRAMES: u16 = 1024;
@@ -18,8 +19,8 @@ const RING_FRAMES: u16 = 1024;
 /// The buffers that a thread keeps to itself. DPDK lets that grow to twice as many.
 const CACHED: u32 = 256;
 
-pub struct Port {
-    device: Device,
+pub struct Ethdev {
+    device: Description,
     pub driver: String,
     pool: RawPool,
     receiving: Box<[CachePadded<Mutex<()>>]>,
@@ -28,11 +29,11 @@ pub struct Port {
 }
 
 // SAFETY: nothing in DPDK belongs to the thread that made it.
-unsafe impl Send for Port {}
+unsafe impl Send for Ethdev {}
 // SAFETY: a pool is for many threads, and all else that `&self` reaches is under a lock.
-unsafe impl Sync for Port {}
+unsafe impl Sync for Ethdev {}
 
-impl Port {
+impl Ethdev {
     /// Starts EAL and the one device that it finds, with two queues for each worker.
     pub fn open(config: &Config) -> Result<Self, Error> {
         match eal::start(config)? {
@@ -49,7 +50,7 @@ impl Port {
         let driver = unsafe { CStr::from_ptr(device.driver) }.to_string_lossy().into_owned();
 
         let locks = || (0..config.workers.get()).map(|_| CachePadded::default()).collect();
-        let mut port = Self {
+        let mut ethdev = Self {
             device,
             driver,
             pool: ptr::null_mut(),
@@ -57,8 +58,8 @@ impl Port {
             transmitting: locks(),
             reading_stats: Mutex::new(()),
         };
-        port.start(config.queues_on(&port.driver, port.device.most_queues)?)?;
-        Ok(port)
+        ethdev.start(config.queues_on(&ethdev.driver, ethdev.device.most_queues)?)?;
+        Ok(ethdev)
     }
 
     fn start(&mut self, queues: u16) -> Result<(), Error> {
@@ -67,7 +68,7 @@ impl Port {
         check(unsafe { tenon_configure(&self.device, queues, &mut rx_len, &mut tx_len) })
             .map_err(Error::Device)?;
         // Enough for full rings, full caches, and a burst in and out in each worker's hands.
-        let each = u32::from(rx_len) + u32::from(tx_len) + 2 * CACHED + 2 * BURST as u32;
+        let each = u32::from(rx_len) + u32::from(tx_len) + 2 * CACHED + 2 * BURST_DATAGRAMS as u32;
         let buffers = each * u32::from(queues) + 2 * CACHED;
         // SAFETY: as above.
         check(unsafe { tenon_make_pool(port, buffers, CACHED, &mut self.pool) })
@@ -110,20 +111,15 @@ impl Port {
         self.device.computes_checksums
     }
 
-    /// Takes what has arrived on `queue`: nothing, if another thread is doing the same.
-    pub fn receive(&self, queue: usize) -> Burst<'_> {
+    /// Takes what has arrived on `queue`, unless another thread is doing the same.
+    pub fn receive(&self, queue: usize) -> Option<Mbufs<'_>> {
         eal::enlist_thread();
-        let mut burst = Burst::new();
-        if let Some(_alone) = self.receiving[queue].try_lock() {
-            // SAFETY: the queue exists and is locked. An `Mbuf` is a pointer, and the driver gives
-            // up as many as it reports, at most `BURST`.
-            unsafe {
-                let mbufs = burst.as_mut_ptr().cast();
-                let count = tenon_receive(self.device.port, queue as u16, mbufs, BURST as u16);
-                burst.set_len(count.into());
-            }
-        }
-        burst
+        let (_alone, mut burst) = (self.receiving[queue].try_lock()?, Mbufs::new());
+        let (mbufs, most) = (burst.as_mut_ptr().cast(), BURST_DATAGRAMS as u16);
+        // SAFETY: the queue exists and is locked. An `Mbuf` is a pointer, and the driver gives up
+        // as many as it reports, for which there is room.
+        unsafe { burst.set_len(tenon_receive(self.device.port, queue as u16, mbufs, most).into()) };
+        Some(burst)
     }
 
     /// A buffer of `len` bytes, which hold what an earlier frame left there.
@@ -135,7 +131,7 @@ impl Port {
     }
 
     /// Returns how many frames the ring had room for. The rest are dropped.
-    pub fn transmit(&self, queue: usize, mut burst: Burst<'_>) -> usize {
+    pub fn transmit(&self, queue: usize, mut burst: Mbufs<'_>) -> usize {
         let _alone = self.transmitting[queue].lock();
         let (mbufs, count) = (burst.as_mut_ptr().cast(), burst.len() as u16);
         // SAFETY: the queue exists and is locked. The driver owns those that it takes, which are
@@ -157,7 +153,7 @@ impl Port {
     }
 }
 
-impl Drop for Port {
+impl Drop for Ethdev {
     // EAL stays until the process ends: its interrupt thread cannot be stopped, and it has no files.
     fn drop(&mut self) {
         // SAFETY: no thread uses the device, and no `Mbuf` is left. The pool may be null, and is
