@@ -6,6 +6,7 @@ mod support {
     pub mod cluster;
     pub mod etcd;
     pub mod host;
+    pub mod rack;
     pub mod raw;
     pub mod shell;
 }
@@ -19,4 +20,5 @@ mod lab;
 #[path = "../door/line.rs"]
 mod line;
 mod moves;
+mod rack;
 mod sums;

@@ -33,17 +33,24 @@ pub struct Raw(pub TcpStream);
 
 impl Raw {
     pub fn connect(url: &Url) -> Self {
-        let stream = TcpStream::connect(&url.address).unwrap();
-        stream.set_nodelay(true).unwrap();
-        stream.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
-        Self(stream)
+        Self::try_connect(url).unwrap()
+    }
+
+    fn try_connect(url: &Url) -> std::io::Result<Self> {
+        let stream = TcpStream::connect(&url.address)?;
+        stream.set_nodelay(true)?;
+        stream.set_read_timeout(Some(Duration::from_secs(60)))?;
+        Ok(Self(stream))
     }
 
     pub fn signed_in(url: &Url) -> Self {
-        let mut raw = Self::connect(url);
-        raw.send(&sign_in(url));
-        assert!(raw.next_frame().unwrap()[0].1.is_ok());
-        raw
+        Self::try_signed_in(url).expect("the server refuses")
+    }
+
+    pub fn try_signed_in(url: &Url) -> Option<Self> {
+        let mut raw = Self::try_connect(url).ok()?;
+        raw.0.write_all(&sign_in(url)).ok()?;
+        raw.next_frame()?[0].1.is_ok().then_some(raw)
     }
 
     pub fn send(&mut self, bytes: &[u8]) {

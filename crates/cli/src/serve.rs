@@ -1,6 +1,6 @@
 //! `tenon serve`: runs a server until a signal stops it.
 
-use std::net::{SocketAddr, SocketAddrV4, ToSocketAddrs};
+use std::net::{IpAddr, SocketAddr, SocketAddrV4, ToSocketAddrs};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::OnceLock;
@@ -13,7 +13,7 @@ use serde_json::json;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use tenon_server::{
-    Bound, ClusterConfig, Config, DpdkError, JoinError, Server, StartError, Stopper, TlsFiles,
+    Bound, ClusterConfig, Config, DpdkError, JoinError, RackConfig, Server, StartError, Stopper, TlsFiles,
 };
 
 use crate::failure::Misuse;
@@ -28,7 +28,7 @@ Each setting is also a variable and a key of the config file: --tls-cert is TENO
 tls-cert. A flag beats a variable, which beats the file.";
 
 /// Each first setting is of no use without the second.
-const NEEDS: [(&str, &str); 12] = [
+const NEEDS: [(&str, &str); 14] = [
     ("dpdk-args", "dpdk"),
     ("tls-cert", "tls-key"),
     ("tls-key", "tls-cert"),
@@ -37,6 +37,8 @@ const NEEDS: [(&str, &str); 12] = [
     ("node", "etcd"),
     ("peer-listen", "etcd"),
     ("lease", "etcd"),
+    ("rack", "etcd"),
+    ("rdma", "rack"),
     ("etcd-ca", "etcd"),
     ("etcd-cert", "etcd"),
     ("etcd-cert", "etcd-key"),
@@ -155,6 +157,14 @@ struct Flags {
     #[arg(long, value_name = "TIME", value_parser = tenon_bench::parse_duration)]
     lease: Option<Duration>,
 
+    /// Answer gets from the memory of the other nodes with this rack, and let them do the same
+    #[arg(long, value_name = "NAME")]
+    rack: Option<String>,
+
+    /// Reach the rack through the RDMA device with this address [default: shared memory]
+    #[arg(long, value_name = "IP")]
+    rdma: Option<IpAddr>,
+
     /// Trust etcd by the roots in this PEM file [default: the machine's]
     #[arg(long, value_name = "FILE")]
     etcd_ca: Option<PathBuf>,
@@ -236,7 +246,8 @@ fn blame(error: StartError, config: &Config, given: &Given) -> anyhow::Error {
             let files = &["tls-key", "tls-cert", "etcd-key", "etcd-cert", "etcd-ca"];
             (files.iter().find(names_it).map(std::slice::from_ref).unwrap_or_default(), false)
         }
-        StartError::Join(JoinError::Name(_)) => (&["node"], true),
+        StartError::Join(JoinError::Name(setting, _)) => (std::slice::from_ref(setting), true),
+        StartError::Join(JoinError::Rack(_)) => (&["rdma", "rack"], false),
         StartError::Join(JoinError::Lease) => (&["lease"], true),
         StartError::Join(JoinError::Unspecified(_)) => (&["listen"], true),
         StartError::Join(JoinError::EtcdClient(_)) => (&["etcd-ca", "etcd"], false),
@@ -364,6 +375,7 @@ impl Flags {
             (cluster.peer_listen, cluster.etcd_ca) = (self.peer_listen, self.etcd_ca);
             cluster.etcd_identity = self.etcd_cert.zip(self.etcd_key).map(files);
             cluster.lease = self.lease.unwrap_or(cluster.lease);
+            cluster.rack = self.rack.map(|name| RackConfig { name, rdma: self.rdma });
             cluster
         });
         config

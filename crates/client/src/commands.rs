@@ -16,7 +16,10 @@ impl<'a> Message<'a> {
                 let limit = ANONYMOUS_REQUEST_BYTES - FIXED_BYTES;
                 (within("a name and token", name.len() + token.0.len(), limit)?, true)
             }
-            Command::ListTenants | Command::ShowServer | Command::ShowRoutes => (0, true),
+            Command::ListTenants
+            | Command::ShowServer
+            | Command::ShowRoutes
+            | Command::ShowRack => (0, true),
             Command::ShowTenant { name } | Command::ExtensionLogs { name, .. } => {
                 (name.len(), true)
             }

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use tenon_store::engine::Custody;
@@ -10,7 +9,7 @@ use tenon_store::{Tenant, TenantId};
 
 use crate::atlas::RETRY_PAUSE;
 use crate::error::Result;
-use crate::lease::NO_VIEW;
+use crate::lease::{NO_VIEW, Standing};
 use crate::migration::Running;
 use crate::{Map, Node};
 
@@ -25,6 +24,7 @@ struct Custodian {
 
 impl Node {
     pub(crate) async fn keep_custody(&self) {
+        self.outwait_last_run().await;
         let (mut custodian, mut map) = (Custodian::default(), self.latest.get());
         while let Ok(member) = self.own_member(&map) {
             map = match custodian.apply(self, &map, member.view).await {
@@ -36,7 +36,7 @@ impl Node {
             };
         }
         tracing::warn!("the cluster has gone on without this node's store");
-        self.standing.close();
+        self.change_standing(Standing::close);
         self.store.abandon("another node has taken over");
         self.is_retired.send_replace(true);
     }
@@ -88,12 +88,12 @@ impl Custodian {
         }
 
         if !node.has_view(view) {
-            node.standing.view.store(NO_VIEW, SeqCst);
+            node.change_standing(|it| it.set_view(NO_VIEW));
         }
         if !changes.is_empty() {
             node.store.set_custody(changes);
         }
-        node.standing.view.store(view, SeqCst);
+        node.change_standing(|it| it.set_view(view));
         node.jobs.lock().replace(&self.running, ended);
         self.running.iter_mut().for_each(Running::begin);
         node.applied.offer(map.clone());

@@ -14,11 +14,11 @@ use crate::error::{Error, Result};
 pub const NO_VIEW: u32 = u32::MAX;
 
 pub struct Standing {
-    pub view: AtomicU32,
+    view: AtomicU32,
     /// Whether all that the store had at its start is known to be on its backup.
     is_open: AtomicBool,
     /// Whether it has asked its backup to take over.
-    pub is_resigning: AtomicBool,
+    is_resigning: AtomicBool,
     /// By the world's clock, in microseconds.
     leased_until: AtomicU64,
     promised_until: AtomicU64,
@@ -39,6 +39,11 @@ impl Standing {
         }
     }
 
+    /// Call it with [`NO_VIEW`] before the node gains or loses slots.
+    pub fn set_view(&self, view: u32) {
+        self.view.store(view, SeqCst);
+    }
+
     /// The backup has answered what was sent at this time.
     pub fn note_promise(&self, asked_at: Duration) {
         self.promised_until.store(micros(asked_at + self.trusted), SeqCst);
@@ -49,13 +54,31 @@ impl Standing {
         self.promised_until.store(0, SeqCst);
     }
 
-    pub fn close(&self) {
-        self.is_open.store(false, SeqCst);
-        self.view.store(NO_VIEW, SeqCst);
+    pub fn set_resigning(&self, is_resigning: bool) {
+        self.is_resigning.store(is_resigning, SeqCst);
     }
 
+    pub fn close(&self) {
+        self.is_open.store(false, SeqCst);
+        self.set_view(NO_VIEW);
+    }
+
+    /// The view in which it serves while its lease lasts.
+    #[inline]
+    fn open_view(&self) -> Option<u32> {
+        let view = self.view.load(SeqCst);
+        let is_open = self.is_open.load(SeqCst) && !self.is_resigning.load(SeqCst);
+        (view != NO_VIEW && is_open).then_some(view)
+    }
+
+    #[inline]
+    fn end_us(&self) -> u64 {
+        self.leased_until.load(SeqCst).max(self.promised_until.load(SeqCst))
+    }
+
+    #[inline]
     fn holds_at(&self, now: Duration) -> bool {
-        micros(now) < self.leased_until.load(SeqCst).max(self.promised_until.load(SeqCst))
+        micros(now) < self.end_us()
     }
 }
 
@@ -68,10 +91,13 @@ impl Node {
     /// the store then shows was true at some time in between, however long the thread is stopped.
     #[inline]
     pub fn view(&self) -> Option<u32> {
-        let standing = &self.standing;
-        let view = standing.view.load(SeqCst);
-        let is_open = standing.is_open.load(SeqCst) && !standing.is_resigning.load(SeqCst);
-        (view != NO_VIEW && is_open && standing.holds_at(self.world.now())).then_some(view)
+        self.standing.open_view().filter(|_| self.standing.holds_at(self.world.now()))
+    }
+
+    /// The only way to change its standing, since the peers in its rack go by that too.
+    pub(crate) fn change_standing(&self, change: impl FnOnce(&Standing)) {
+        change(&self.standing);
+        self.store.post_standing(|| (self.standing.open_view(), self.standing.end_us()));
     }
 
     /// Whether that is still its view. It is another before any slot is refused or taken up.
@@ -82,7 +108,8 @@ impl Node {
 
     /// A crash may have left the store an epoch ahead of its backup.
     pub(crate) async fn open_when_copied(&self) {
-        self.standing.is_open.store(self.durable().await.is_ok(), SeqCst);
+        let is_copied = self.durable().await.is_ok();
+        self.change_standing(|it| it.is_open.store(is_copied, SeqCst));
     }
 
     pub(crate) async fn keep_lease(&self) {
@@ -91,7 +118,9 @@ impl Node {
             let asked_at = self.world.now();
             let is_renewed = self.renew().await.is_ok();
             if is_renewed {
-                self.standing.leased_until.store(micros(asked_at + self.standing.trusted), SeqCst);
+                self.change_standing(|it| {
+                    it.leased_until.store(micros(asked_at + it.trusted), SeqCst)
+                });
             }
             let holds = self.standing.holds_at(self.world.now());
             match (std::mem::replace(&mut held, holds), holds) {

@@ -31,6 +31,8 @@ pub struct Settings {
     pub has_joined: bool,
     /// What goes into the map, if it turns out to be the first.
     pub charter: Vec<u8>,
+    /// Until when, by the world's clock, rack peers may still read the memory of the store's last run.
+    pub last_run_ends: Duration,
 }
 
 /// A running member of a cluster. Clones share it. It runs until its [`World`] stops its tasks.
@@ -90,6 +92,10 @@ impl Node {
         settings: Settings,
         (world, registry, shelf): (Arc<dyn World>, Arc<dyn Registry>, Arc<dyn Shelf>),
     ) -> Result<Self> {
+        // With a shorter lease than before, it could otherwise be taken over before that time.
+        if let Some(time) = settings.last_run_ends.checked_sub(world.now() + settings.lease) {
+            world.sleep(time).await;
+        }
         let (map, asked_at) = membership::enter(&store, &settings, &*world, &*registry).await?;
         let node = Self(Arc::new(Shared {
             id: StoreId(store.store_id()),
@@ -157,6 +163,13 @@ impl Node {
 
     pub(crate) fn own_member<'m>(&self, map: &'m Map) -> Result<&'m Member> {
         map.members.get(&self.id).filter(|member| member.host.is_none()).ok_or(Error::Retired)
+    }
+
+    /// Until then no record of the store's may change, here or on any node that it gives slots to.
+    pub(crate) async fn outwait_last_run(&self) {
+        if let Some(time) = self.settings.last_run_ends.checked_sub(self.world.now()) {
+            self.world.sleep(time).await;
+        }
     }
 
     /// How long another node may take to answer.

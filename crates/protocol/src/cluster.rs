@@ -25,6 +25,8 @@ pub struct NodeStatus {
     pub name: String,
     /// Where clients find it.
     pub address: String,
+    /// Its rack, if it is in one.
+    pub rack: Option<String>,
     /// Whether it runs.
     pub state: NodeState,
     /// The node that has taken it over, if any has.
@@ -78,6 +80,8 @@ pub struct NodeUse {
     pub busy_percent: u64,
     /// The requests in that time.
     pub requests_per_sec: u64,
+    /// Its part in a rack, if it is in one.
+    pub rack: Option<RackUse>,
 }
 
 /// Slots that move to one node together.
@@ -180,4 +184,19 @@ pub struct ClusterUse {
     pub awaited_records: u64,
     /// The keys that requests have had to wait for in them.
     pub priority_keys: u64,
+    /// Its part in a rack, if it is in one.
+    pub rack: Option<RackUse>,
+}
+
+/// What a node does for its rack.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RackUse {
+    /// The other nodes whose memory it can read.
+    pub peers: u64,
+    /// How many of a thousand of the rack's gets it should be sent.
+    pub share_per_mille: u32,
+    /// The gets that it has answered from their memory.
+    pub peer_gets: u64,
+    /// The gets that it has had to leave to their owners.
+    pub declined_gets: u64,
 }

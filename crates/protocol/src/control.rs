@@ -131,6 +131,9 @@ pub enum Command {
     /// Gives a connection that has signed in its one datagram channel. Answers an
     /// [`Offer`](crate::datagram::Offer).
     OpenChannel,
+    /// Answers a `Vec` of the [`RackShare`](crate::RackShare)s in the rack of the node that is asked. It
+    /// is empty if the asker's gets should go to their owners.
+    ShowRack,
 }
 
 /// Who has done something to a tenant.

@@ -42,6 +42,9 @@ impl View {
     /// That of a sender who has no map. Every server takes it, and refuses only the requests for keys
     /// that it does not own.
     pub const ANY: Self = Self(0);
+
+    /// The same, but a node may also answer the gets of a batch for the other nodes of its rack.
+    pub const RACK: Self = Self(u32::MAX);
 }
 
 /// The start of a frame.

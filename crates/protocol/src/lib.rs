@@ -38,7 +38,7 @@ pub use args::{Arg, IntoArgs};
 pub use error::{Error, ErrorKind};
 pub use quota::{Quota, QuotaChanges, Quotas};
 pub use request::{Expiry, Manner, Operation, Request, RequestId, Session, Step, Steps};
-pub use routes::{Route, Routes};
+pub use routes::{RackShare, Route, Routes};
 pub use tenon_sdk::Table;
 pub use tenon_sdk::wire::{List, Sink, tag};
 pub use tenon_slot::{Slot, Slots};

@@ -30,6 +30,17 @@ pub struct Route {
     pub view: View,
     /// The tenant's slots that it owns, which may be none.
     pub slots: Slots,
+    /// The nodes with the same rack answer each other's gets.
+    pub rack: Option<String>,
+}
+
+/// One node's part of the gets of its rack.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RackShare {
+    /// Where clients find it.
+    pub address: String,
+    /// How many of a thousand gets it should be sent.
+    pub per_mille: u32,
 }
 
 impl Operation<'_> {

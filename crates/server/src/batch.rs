@@ -58,6 +58,16 @@ impl Batch {
         }
     }
 
+    /// Adds an encoded request at the end.
+    #[inline]
+    pub fn push(&mut self, encoded: &[u8]) {
+        self.body.extend_from_slice(encoded);
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.position == self.body.len() && self.pending.is_none()
+    }
+
     pub fn run(
         &mut self,
         executor: &mut Executor,
@@ -214,7 +224,8 @@ impl Batch {
     fn is_stale(&self, own: Option<View>) -> bool {
         let sent = if let Origin::Native(header) = self.origin { header.view } else { View::ANY };
         // A single server takes any view, since it may have been restored where a cluster was.
-        self.is_cut.get() || own.is_none_or(|own| sent != own && ![sent, own].contains(&View::ANY))
+        let is_taken = |own| own == View::ANY || [own, View::ANY, View::RACK].contains(&sent);
+        self.is_cut.get() || !own.is_some_and(is_taken)
     }
 
     fn cut(&self) {
@@ -243,11 +254,11 @@ impl Batch {
 
 /// Counts requests, and tells their account once for each run of them.
 #[derive(Default)]
-struct Tally<'a>(Option<&'a Account>, u64);
+pub struct Tally<'a>(Option<&'a Account>, u64);
 
 impl<'a> Tally<'a> {
     #[inline(always)]
-    fn count(&mut self, account: &'a Account) {
+    pub fn count(&mut self, account: &'a Account) {
         if !self.0.is_some_and(|last| std::ptr::eq(last, account)) {
             *self = Self(Some(account), 0);
         }

@@ -9,7 +9,7 @@ use tenon_protocol::Url;
 use tenon_store::Options;
 
 use crate::cluster::Encryption;
-use crate::{ClusterConfig, DpdkError, StartError, TlsFiles};
+use crate::{ClusterConfig, DpdkError, RackConfig, StartError, TlsFiles};
 
 /// What the binary, its threads and the control plane are allowed of the memory.
 const PROCESS_BYTES: u64 = 16 << 20;
@@ -116,6 +116,7 @@ impl Config {
         workers: NonZeroUsize,
     ) -> Result<Options, StartError> {
         let options = Options::default().lanes(workers).memory_bytes(self.store_bytes(workers)?);
+        let options = options.sharing(self.rack().map(RackConfig::sharing).unwrap_or_default());
         let durability = match self.durability {
             Durability::Sync => tenon_store::Durability::Sync,
             Durability::Periodic => tenon_store::Durability::Periodic,
@@ -168,6 +169,10 @@ impl Config {
             taken.push((name, new));
         }
         Ok(())
+    }
+
+    pub(crate) fn rack(&self) -> Option<&RackConfig> {
+        self.cluster.as_ref()?.rack.as_ref()
     }
 
     /// Where a node listens for the others.

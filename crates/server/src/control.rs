@@ -16,6 +16,7 @@ use crate::cluster::Cluster;
 use crate::commands::{self, Relay};
 use crate::grant::{Grant, Identity};
 use crate::monitor::Monitor;
+use crate::rack::Rack;
 use crate::tenants::Tenants;
 use crate::tls::Certificates;
 use crate::{calls, remote};
@@ -30,6 +31,7 @@ pub struct Control {
     pub certificates: Option<Arc<Certificates>>,
     pub cluster: Option<Arc<Cluster>>,
     pub relay: Option<Relay>,
+    pub rack: Option<Rack>,
 }
 
 /// What a command answers, as postcard.
@@ -131,6 +133,9 @@ impl Control {
             Command::ShowRoutes => {
                 Answer::with(commands::routes(self.cluster.as_deref(), identity))
             }
+            Command::ShowRack => Answer::with(
+                self.rack.as_ref().map(|it| it.shares_for(identity)).unwrap_or_default(),
+            ),
             // Every command below is the operator's alone.
             _ if party != Party::Operator => return Err(not_the_operator()),
 

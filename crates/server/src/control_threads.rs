@@ -92,7 +92,7 @@ impl Queues {
             Command::BeginBackup | Command::ReadBackup { .. } | Command::EndBackup { .. } => {
                 (&self.backups, TENANT_COMMANDS)
             }
-            Command::ShowRoutes => (&self.routes, TENANT_ROUTES),
+            Command::ShowRoutes | Command::ShowRack => (&self.routes, TENANT_ROUTES),
             Command::ShowCluster { .. }
             | Command::Migrate { .. }
             | Command::CancelMoves { .. }
@@ -176,6 +176,14 @@ impl ControlThreads {
                 })?;
             }
             relay.serve(control, &threads.queues);
+        }
+        if let Some(rack) = &control.rack {
+            rack.answer_roll_calls(control);
+            threads.spawn("rack", |control, queues| {
+                while let Taken::Nothing = queues.reaper.take(DUTY_REST) {
+                    control.rack.iter().for_each(|rack| rack.call_roll(control));
+                }
+            })?;
         }
         Ok(threads)
     }

@@ -5,6 +5,7 @@ use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::str::FromStr;
 use std::sync::Arc;
 
 use tempfile::TempPath;
@@ -19,9 +20,15 @@ pub const STORE_FOLDER: &str = "store";
 /// Making a file of this name in the data folder has the server replace the operator's token.
 pub const TOKEN_WISH_FILE: &str = "replace-admin-token";
 
-/// A node's folder has this file, of one line: the format's name and version, and the cluster's id.
-const CLUSTER_FILE: &str = "cluster";
-const CLUSTER_FORMAT: &str = "tenon-cluster 1 ";
+/// A file of one line: the name and version of its format, and what it says.
+#[derive(Clone, Copy)]
+pub struct Note {
+    pub name: &'static str,
+    pub format: &'static str,
+}
+
+/// A node's folder has the id of its cluster.
+const CLUSTER: Note = Note { name: "cluster", format: "tenon-cluster 1 " };
 
 /// Whether a server is running on the data folder at `path`.
 pub fn is_served(path: &Path) -> io::Result<bool> {
@@ -82,24 +89,34 @@ impl DataFolder {
 
     /// The id of the cluster that the folder has joined.
     pub fn cluster_id(&self) -> Result<Option<String>, StartError> {
-        let unknown = || {
-            let cause = format!("its file {CLUSTER_FILE:?} is damaged, or of a later release");
-            io::Error::other(cause)
-        };
-        let id = match fs::read_to_string(self.path.join(CLUSTER_FILE)) {
-            Ok(line) => {
-                line.trim().strip_prefix(CLUSTER_FORMAT).map(str::to_owned).ok_or_else(unknown)
-            }
-            Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(None),
-            Err(cause) => Err(cause),
-        };
-        id.map(Some).map_err(|cause| StartError::Folder(self.path.clone(), cause))
+        self.read_note(CLUSTER)
     }
 
     /// From then on, the folder serves that cluster only.
     pub fn note_cluster(&self, id: &str) -> Result<(), StartError> {
-        let draft = self.draft(self.path.join(CLUSTER_FILE), format_args!("{CLUSTER_FORMAT}{id}"));
+        self.write_note(CLUSTER, id)
+    }
+
+    pub fn read_note<T: FromStr>(&self, note: Note) -> Result<Option<T>, StartError> {
+        let unknown = || {
+            io::Error::other(format!("its file {:?} is damaged, or of a later release", note.name))
+        };
+        let parse = |line: String| line.trim().strip_prefix(note.format)?.parse().ok();
+        let said = match fs::read_to_string(self.path.join(note.name)) {
+            Ok(line) => parse(line).ok_or_else(unknown),
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(None),
+            Err(cause) => Err(cause),
+        };
+        said.map(Some).map_err(|cause| StartError::Folder(self.path.clone(), cause))
+    }
+
+    pub fn write_note(&self, note: Note, said: impl Display) -> Result<(), StartError> {
+        let draft = self.draft(self.path.join(note.name), format_args!("{}{said}", note.format));
         draft.and_then(Draft::publish).map_err(|cause| StartError::Folder(self.path.clone(), cause))
+    }
+
+    pub fn remove_note(&self, note: Note) {
+        _ = fs::remove_file(self.path.join(note.name));
     }
 
     fn draft(&self, target: PathBuf, line: impl Display) -> io::Result<Draft<'_>> {

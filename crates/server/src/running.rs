@@ -18,6 +18,7 @@ use crate::control_threads::ControlThreads;
 use crate::data_folder::DataFolder;
 use crate::door::Door;
 use crate::monitor::{Exporter, Monitor};
+use crate::rack::Rack;
 use crate::server::Plan;
 use crate::service::Tenon;
 use crate::tenants::Tenants;
@@ -89,6 +90,7 @@ impl Site {
             workers.get(),
             config.slow_call,
         );
+        let rack = Rack::open(config, cluster.as_ref(), (&folder, workers))?;
         let tenants =
             Tenants::open((store.clone(), cluster.clone()), runtime.clone(), folder, resources)?;
         let tenants = Arc::new(tenants);
@@ -104,6 +106,7 @@ impl Site {
             certificates,
             cluster,
             relay,
+            rack,
         });
         let threads = ControlThreads::start(&control, workers).map_err(StartError::Threads)?;
         let service = Tenon::new(
@@ -140,6 +143,7 @@ impl Running {
             drop((exporter, pool, threads));
             return control.store.close();
         };
+        control.rack.iter().for_each(|rack| rack.shut());
         // The workers bound their own wait. The others may be waiting for the backup.
         cluster.in_time(|| drop(exporter));
         drop(pool);

@@ -18,7 +18,7 @@ use crate::data_folder::{DataFolder, STORE_FOLDER};
 use crate::running::{Listeners, Running, Site};
 use crate::supervisor::Supervisor;
 use crate::tls::Certificates;
-use crate::{Config, JoinError, StartError};
+use crate::{Config, JoinError, StartError, rack};
 
 /// How many connections may wait to be accepted.
 const BACKLOG: i32 = 4096;
@@ -180,6 +180,7 @@ impl Bound {
                 card: cluster.card(&config, (address, peer_address, resp_address))?,
                 lease: cluster.lease,
                 pulls: plan.workers.get().clamp(LEAST_PULLS, MOST_PULLS),
+                last_run_ends: rack::last_run_ends(&folder)?,
                 encryption: config.peer_encryption(),
                 folder: folder.clone(),
                 stop: stop.clone(),

@@ -23,6 +23,7 @@ use crate::meter::{self, Answers};
 use crate::operation::Executor;
 use crate::peer::Peer;
 use crate::pending::Pending;
+use crate::rack::Pooled;
 
 /// The memory that a worker keeps for translating results.
 const SCRATCH_BYTES: usize = 256 << 10;
@@ -38,6 +39,27 @@ pub enum Work {
     Batch(Batch),
     /// One request that its batch has left behind. It is taken out while it runs.
     Request(Option<Box<Pending>>),
+    /// A batch whose gets may be for other nodes of the rack.
+    Pooled(Box<Pooled>),
+}
+
+impl Work {
+    /// The request that has begun, if any has.
+    fn pending(&mut self) -> &mut Option<Box<Pending>> {
+        match self {
+            Self::Batch(batch) => &mut batch.pending,
+            Self::Request(pending) => pending,
+            Self::Pooled(pooled) => &mut pooled.own.pending,
+        }
+    }
+
+    fn batch(&self) -> Option<&Batch> {
+        match self {
+            Self::Batch(batch) => Some(batch),
+            Self::Request(_) => None,
+            Self::Pooled(pooled) => Some(&pooled.own),
+        }
+    }
 }
 
 pub struct Local {
@@ -96,8 +118,8 @@ impl Service for Tenon {
                     .is_shared
                     .then(|| Some(Request::decode(&mut &body[..]).ok()?.session))
                     .flatten();
-                let batch = Batch::new(Origin::Native(header), body, peer.sessions.clone());
-                self.queue(peer, (batch, first, 0), intake);
+                let (work, more_bytes) = self.work_for((header, body), peer);
+                self.queue(peer, (work, first, more_bytes), intake);
             }
             Kind::Control => {
                 let request = control::Request::decode(&body)?;
@@ -132,12 +154,11 @@ impl Service for Tenon {
     fn may_begin(&self, work: &Work, account: &Account) -> bool {
         // One tenant must not hold up the others in its batch; its calls are refused instead.
         !account.is_crowded()
-            || matches!(work, Work::Batch(batch) if batch.sessions.is_shared || batch.pending.is_some())
+            || work.batch().is_some_and(|batch| batch.sessions.is_shared || batch.pending.is_some())
     }
 
     fn release(&self, work: &mut Work, is_stuck: bool) {
-        let (Work::Batch(Batch { pending, .. }) | Work::Request(pending)) = work;
-        pending.iter_mut().for_each(|pending| pending.release(is_stuck));
+        work.pending().iter_mut().for_each(|pending| pending.release(is_stuck));
     }
 
     fn run(
@@ -150,6 +171,7 @@ impl Service for Tenon {
 
         let since = match work {
             Work::Batch(batch) => batch.received,
+            Work::Pooled(pooled) => pooled.own.received,
             Work::Request(pending) => pending.as_ref().expect("a request is pending").since,
         };
         let (turn, node) = (&session.turn(), self.door.node.as_ref());
@@ -167,6 +189,10 @@ impl Service for Tenon {
         let next = match work {
             Work::Batch(batch) => batch.run(&mut executor, slice),
             Work::Request(pending) => Ok(executor.resume(pending, slice)),
+            Work::Pooled(pooled) => {
+                let rack = self.control.rack.as_ref().expect("only a rack's node pools");
+                pooled.run(rack, &mut executor, slice)
+            }
         };
         executor.answers.record();
         scratch.shrink_to(SCRATCH_BYTES);
@@ -196,22 +222,29 @@ impl Tenon {
         Self { control: control.clone(), door, operator, stranger }
     }
 
+    /// With the memory that it may come to hold besides its frame.
+    #[inline]
+    fn work_for(&self, (header, body): (Header, Vec<u8>), peer: &Peer) -> (Work, usize) {
+        let sessions = peer.sessions.clone();
+        if (header.kind, header.view) == (Kind::Batch, View::RACK) && self.control.rack.is_some() {
+            let more_bytes = Pooled::more_bytes(body.len());
+            return (Work::Pooled(Pooled::new(header, body, sessions)), more_bytes);
+        }
+        (Work::Batch(Batch::new(Origin::Native(header), body, sessions)), 0)
+    }
+
     /// Queues a batch, which holds `more_bytes` besides its frame. The tenant of `payer` is charged for
     /// it, or else the connection's.
     pub fn queue(
         &self,
         peer: &mut Peer,
-        (batch, payer, more_bytes): (Batch, Option<tenon_protocol::Session>, usize),
+        (work, payer, more_bytes): (Work, Option<tenon_protocol::Session>, usize),
         intake: &mut Intake<Self>,
     ) {
         let payer = payer.and_then(|session| peer.sessions.grant(session).ok());
         let account =
             payer.map(|grant| &grant.account).or(peer.account()).unwrap_or(&self.stranger).clone();
-        intake.queue(
-            account,
-            Work::Batch(batch),
-            more_bytes + std::mem::take(&mut peer.copied_bytes),
-        );
+        intake.queue(account, work, more_bytes + std::mem::take(&mut peer.copied_bytes));
     }
 
     fn take_command(

@@ -6,6 +6,8 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use crate::rack::Board;
+
 /// A source of wall-clock time. If it steps back, the store's time stands still until it is past.
 pub trait Clock: Debug + Send + Sync + 'static {
     /// Milliseconds since the Unix epoch.
@@ -49,15 +51,21 @@ impl Clock for ManualClock {
 pub(crate) struct RisingClock {
     source: Arc<dyn Clock>,
     latest_ms: AtomicU64,
+    board: Option<Arc<Board>>,
 }
 
 impl RisingClock {
-    pub fn new(source: Arc<dyn Clock>, latest_ms: u64) -> Self {
-        Self { source, latest_ms: AtomicU64::new(latest_ms) }
+    pub fn new(source: Arc<dyn Clock>, latest_ms: u64, board: Option<Arc<Board>>) -> Self {
+        let clock = Self { source, latest_ms: AtomicU64::new(0), board };
+        clock.raise_to(latest_ms);
+        clock
     }
 
-    pub fn raise_to(&self, unix_ms: u64) {
-        self.latest_ms.fetch_max(unix_ms, SeqCst);
+    /// Returns the time that it shows then.
+    pub fn raise_to(&self, unix_ms: u64) -> u64 {
+        // First, so that nobody here sees a record expire while a peer still finds it.
+        self.board.iter().for_each(|board| board.post_time(unix_ms));
+        self.latest_ms.fetch_max(unix_ms, SeqCst).max(unix_ms)
     }
 
     /// The latest time that it has shown.
@@ -67,9 +75,6 @@ impl RisingClock {
 
     pub fn now_ms(&self) -> u64 {
         let (now_ms, latest_ms) = (self.source.now_ms(), self.latest_ms.load(SeqCst));
-        if now_ms <= latest_ms {
-            return latest_ms;
-        }
-        self.latest_ms.fetch_max(now_ms, SeqCst).max(now_ms)
+        if now_ms <= latest_ms { latest_ms } else { self.raise_to(now_ms) }
     }
 }

@@ -10,6 +10,7 @@ use shuttle::scheduler::{PctScheduler, RandomScheduler};
 use shuttle::thread;
 
 use crate::engine::{Abort, Change, NEVER, Session, Turn, Txn};
+use crate::memory::Sharing;
 use crate::{Cursor, ManualClock, Options, Store, Table, Version};
 
 const SCHEDULES: usize = 400;
@@ -27,20 +28,25 @@ pub fn switch_point() {
 }
 
 /// One thread's hold on the store.
-struct Actor {
-    store: Store,
-    clock: Arc<ManualClock>,
+pub struct Actor {
+    pub store: Store,
+    pub clock: Arc<ManualClock>,
     session: Session,
 }
 
-type Script = fn(&Actor);
+pub type Script = fn(&Actor);
 
 /// Runs `before`, then the `scripts` side by side, then `after`, under many seeded schedules.
 fn explore(before: Script, scripts: &'static [Script], after: Script) {
+    explore_as(Sharing::Private, before, scripts, after);
+}
+
+pub fn explore_as(sharing: Sharing, before: Script, scripts: &'static [Script], after: Script) {
     let scenario = move || {
         let clock = Arc::new(ManualClock::default());
         let options = Options::default().memory_bytes(64 << 20).seed(7).clock(clock.clone());
-        let store = Store::open(options.lanes(NonZeroUsize::new(4).unwrap())).unwrap();
+        let options = options.lanes(NonZeroUsize::new(4).unwrap()).sharing(sharing);
+        let store = Store::open(options).unwrap();
         let actor = |lane| {
             let (store, clock) = (store.clone(), clock.clone());
             move || Actor { store, clock, session: Session::new(lane) }
@@ -65,7 +71,7 @@ fn explore(before: Script, scripts: &'static [Script], after: Script) {
 }
 
 /// An attempt of a transaction on numbers under one-byte keys.
-struct Attempt<'a>(&'a Actor, &'a mut Txn);
+pub struct Attempt<'a>(&'a Actor, &'a mut Txn);
 
 impl Attempt<'_> {
     fn get(&mut self, key: u8) -> Option<u8> {
@@ -74,7 +80,7 @@ impl Attempt<'_> {
         self.1.try_get(store, &key, &turn).ok().unwrap().map(|seen| seen.value()[0])
     }
 
-    fn set(&mut self, key: u8, value: Option<u8>) {
+    pub fn set(&mut self, key: u8, value: Option<u8>) {
         let (key, bytes) = ([key], [value.unwrap_or(0)]);
         let key = self.0.store.key(Table::DEFAULT, &key).unwrap();
         self.1.write(
@@ -84,7 +90,7 @@ impl Attempt<'_> {
 }
 
 impl Actor {
-    fn transact<T>(&self, mut body: impl FnMut(&mut Attempt) -> T) -> T {
+    pub fn transact<T>(&self, mut body: impl FnMut(&mut Attempt) -> T) -> T {
         let mut txn = Txn::default();
         loop {
             while txn.begin(&self.store, Waker::noop()).is_pending() {
@@ -106,11 +112,11 @@ impl Actor {
         self.store.read(&key, &turn).unwrap().map(|record| look(record, &turn))
     }
 
-    fn get(&self, key: u8) -> Option<u8> {
+    pub fn get(&self, key: u8) -> Option<u8> {
         self.read(key, |record, _| record.value()[0])
     }
 
-    fn write(
+    pub fn write(
         &self,
         key: u8,
         value: u8,
@@ -122,13 +128,13 @@ impl Actor {
         self.store.write(&change.unwrap(), if_version, &self.session.turn())
     }
 
-    fn put(&self, key: u8, value: u8) {
+    pub fn put(&self, key: u8, value: u8) {
         if self.write(key, value, NEVER, None).is_err() {
             self.transact(|tx| tx.set(key, Some(value)));
         }
     }
 
-    fn clean(&self) {
+    pub fn clean(&self) {
         self.store.core.clean_all(&self.session.turn());
         (0..3).for_each(|_| self.session.turn().collect());
     }
@@ -146,7 +152,7 @@ impl Actor {
     }
 }
 
-fn nothing(_: &Actor) {}
+pub fn nothing(_: &Actor) {}
 
 #[test]
 fn a_reader_never_misses_a_key_while_pages_split() {

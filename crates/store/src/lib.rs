@@ -48,6 +48,7 @@ mod options;
 mod promotion;
 mod published;
 mod quota;
+mod rack;
 mod reaper;
 mod recovery;
 mod reservation;
@@ -107,4 +108,12 @@ pub mod engine {
     pub use crate::turn::{Session, Turn, with_turn};
     pub use crate::txn::{Change, Miss, Seen, Txn, Walk};
     pub use crate::watch::Watch;
+
+    /// Gets from the memory of another process's store, with no help from that process.
+    pub mod rack {
+        pub use crate::memory::Sharing;
+        pub use crate::rack::{
+            Fetch, Finding, LANDING_BYTES, LAYOUT_VERSION, Lookup, MOST_FETCHES, Terms,
+        };
+    }
 }

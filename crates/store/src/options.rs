@@ -8,6 +8,7 @@ use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 
 use crate::disk::Disk;
 use crate::heap::SEGMENT_BYTES;
+use crate::memory::Sharing;
 use crate::{Clock, SystemClock, Tier};
 
 /// When a store with a folder answers.
@@ -52,6 +53,7 @@ pub struct Options {
     pub(crate) has_threads: bool,
     pub(crate) is_member: bool,
     pub(crate) secret: Option<Secret>,
+    pub(crate) sharing: Sharing,
 }
 
 impl Default for Options {
@@ -69,6 +71,7 @@ impl Default for Options {
             has_threads: true,
             is_member: false,
             secret: None,
+            sharing: Sharing::Private,
         }
     }
 }
@@ -123,6 +126,13 @@ impl Options {
     #[must_use]
     pub fn member(self, secret: Option<[u8; 16]>) -> Self {
         Self { is_member: true, secret: secret.map(Secret), ..self }
+    }
+
+    /// Keeps the index and the heap in files of memory, which [rack peers](crate::engine::rack) can read.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn sharing(self, sharing: Sharing) -> Self {
+        Self { sharing, ..self }
     }
 
     /// For a simulation: keeps the store on a [formatted](crate::engine::format) `disk`, in segments

@@ -7,7 +7,7 @@ use dashmap::DashMap;
 
 use crate::clock::RisingClock;
 use crate::heap::Heap;
-use crate::index::Arena;
+use crate::index::{Arena, Index};
 use crate::log::Log;
 use crate::log::manifest::{Event, Manifest, Number, Object};
 use crate::promotion::Promotions;
@@ -35,7 +35,7 @@ pub struct Core {
     /// Whether the disk has refused the keeper more space.
     pub is_disk_short: AtomicU32,
     pub spaces: DashMap<TenantId, Arc<Space>>,
-    arena: Arc<Arena>,
+    pub arena: Arc<Arena>,
     pub next_tenant: Mutex<u32>,
     /// The latest time for which the epoch has been advanced.
     epoch_ms: AtomicU64,
@@ -65,18 +65,18 @@ impl Core {
             lanes,
             options.segment_bytes,
             log,
-            manifest.epoch + 1,
+            (manifest.epoch + 1, options.sharing),
         )?;
         let core = Self {
+            clock: RisingClock::new(options.clock.clone(), manifest.clock_ms, heap.board.clone()),
             heap: Arc::new(heap),
-            clock: RisingClock::new(options.clock.clone(), manifest.clock_ms),
             memory_bytes,
             capacity,
             promotions: Promotions::new()?,
             is_disk_short: AtomicU32::new(0),
             spaces: DashMap::new(),
             // A store that has filled its memory must open again, with its tombstones.
-            arena: Arc::new(Arena::new(2 * memory_bytes as usize)?),
+            arena: Arc::new(Arena::new(2 * memory_bytes as usize, options.sharing)?),
             next_tenant: Mutex::new(manifest.next_tenant),
             epoch_ms: AtomicU64::new(0),
             secret: manifest.secret,
@@ -91,6 +91,7 @@ impl Core {
             space.arrived_epoch.store(floors.arrived_epoch.min(latest), SeqCst);
             *space.floors.lock() = floors;
         }
+        core.post_released();
         Ok(Arc::new(core))
     }
 
@@ -159,12 +160,13 @@ impl Core {
 
     fn add_space(&self, id: TenantId, is_spread: bool) -> Result<Arc<Space>> {
         let stock = Stock::new(&self.capacity);
+        let notice = self.heap.board.as_ref().and_then(|board| board.notice(id));
         let space = Arc::new(Space::new(
             (id, is_spread),
             (&self.secret, self.is_member),
-            self.arena.clone(),
+            Index::new(self.arena.clone(), notice)?,
             stock,
-        )?);
+        ));
         self.spaces.insert(id, space.clone());
         Ok(space)
     }

@@ -1,7 +1,6 @@
 //! What the store keeps for each tenant: its index, its counts and its reservation queue.
 
 use std::hash::Hasher;
-use std::sync::Arc;
 
 use crossbeam_utils::CachePadded;
 use rapidhash::v3::{RapidSecrets, rapidhash_v3_inline};
@@ -11,7 +10,7 @@ use siphasher::sip::SipHasher13;
 use crate::census::Census;
 use crate::handover::Keeping;
 use crate::heap::{Entry, Heap, Place, Record, Stored};
-use crate::index::{self, Arena, Hint, Index, Page, Slot};
+use crate::index::{self, Hint, Index, Page, Slot};
 use crate::log::floors::Floors;
 use crate::marks::Marks;
 use crate::memory::Burst;
@@ -50,7 +49,7 @@ impl Key<'_> {
 
 /// Compares keys of the commonest lengths with no call and no loop.
 #[inline(always)]
-fn is_equal(a: &[u8], b: &[u8]) -> bool {
+pub fn is_equal(a: &[u8], b: &[u8]) -> bool {
     #[inline(always)]
     fn ends<const N: usize>(a: &[u8], b: &[u8]) -> bool {
         (a.first_chunk::<N>() == b.first_chunk()) & (a.last_chunk::<N>() == b.last_chunk())
@@ -117,18 +116,18 @@ impl Space {
     pub fn new(
         (id, is_spread): (TenantId, bool),
         (secret, is_member): (&[u8; 16], bool),
-        arena: Arc<Arena>,
+        index: Index,
         stock: Stock,
-    ) -> Result<Self> {
+    ) -> Self {
         let (keeping, flags) = Keeping::new(id, is_member);
         let mut fingerprinter = SipHasher13::new_with_key(secret);
         fingerprinter.write(&id.0.to_le_bytes());
-        Ok(Self {
+        let space = Self {
             id,
             is_spread,
             keeping,
             arrived_epoch: AtomicU64::new(0),
-            index: Index::new(arena)?,
+            index,
             reservations: Reservations::default(),
             watches: Watches::default(),
             secrets: RapidSecrets::seed(fingerprinter.finish()),
@@ -143,7 +142,9 @@ impl Space {
                 purged_version: AtomicU64::new(0),
                 purged_expiry_ms: AtomicU64::new(0),
             }),
-        })
+        };
+        space.post_marks();
+        space
     }
 
     #[inline(always)]
@@ -286,10 +287,16 @@ impl Space {
         while !self.marks.replace(marks.0, change(marks).0) {
             marks = self.marks();
         }
+        self.post_marks();
+    }
+
+    fn post_marks(&self) {
+        let state = || (self.marks(), self.cleared_version());
+        self.index.notice.iter().for_each(|notice| notice.post_state(state));
     }
 
     pub fn mark_removed(&self) {
-        self.marks.fetch_or(Marks::REMOVED, SeqCst);
+        self.change_marks(|marks| Marks(marks.0 | Marks::REMOVED));
     }
 
     /// Ask after looking at the index: the mark is set before any entry goes.
@@ -302,11 +309,11 @@ impl Space {
     pub fn begin_clearing(&self, version: Version) {
         self.written.purged_version.fetch_max(version.0, SeqCst);
         self.cleared_version.store(version.0, SeqCst);
-        self.marks.fetch_or(Marks::CLEARING, SeqCst);
+        self.change_marks(|marks| Marks(marks.0 | Marks::CLEARING));
     }
 
     pub fn end_clearing(&self) {
-        self.marks.fetch_sub(Marks::CLEARING, SeqCst);
+        self.change_marks(|marks| Marks(marks.0 & !Marks::CLEARING));
     }
 
     #[inline]

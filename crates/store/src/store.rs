@@ -191,7 +191,7 @@ impl Tenant {
     /// The last epoch that is released.
     #[inline]
     pub fn released_epoch(&self) -> u64 {
-        self.core.heap.log.as_ref().map_or(u64::MAX, |log| log.released_epoch())
+        self.core.released_epoch()
     }
 
     /// Asks for `epoch` to be released. It fails if that can no longer happen.

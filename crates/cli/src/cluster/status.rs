@@ -20,6 +20,11 @@ pub fn print(status: &Status, format: &Format) -> Result<()> {
     if format.json {
         return Ok(());
     }
+    if status.nodes.iter().any(|node| node.rack.is_some()) {
+        output::print("")?;
+        let titles = ["RACK", "NODE", "PEERS", "SHARE", "PEERS' GETS", "DECLINED"];
+        format.table(&(), titles, status.nodes.iter().filter_map(rack_row))?;
+    }
     if !status.moves.is_empty() {
         output::print("")?;
         format.table(
@@ -72,6 +77,18 @@ fn node_row(node: &NodeStatus) -> [String; 10] {
         used(|it| format!("{}/s", HumanCount(it.requests_per_sec))),
         used(|it| format!("{}%", it.busy_percent)),
     ]
+}
+
+fn rack_row(node: &NodeStatus) -> Option<[String; 6]> {
+    let usage = node.usage?.rack?;
+    Some([
+        node.rack.clone()?,
+        node.name.clone(),
+        usage.peers.to_string(),
+        format!("{:.1}%", f64::from(usage.share_per_mille) / 10.0),
+        HumanCount(usage.peer_gets).to_string(),
+        HumanCount(usage.declined_gets).to_string(),
+    ])
 }
 
 fn move_row(moving: &MoveStatus) -> [String; 5] {

@@ -24,6 +24,11 @@ impl Channel {
         Self { connection, session, signing_in: Mutex::new(()) }
     }
 
+    pub fn has_signed_in(&self) -> bool {
+        let sessions = &self.shared().state.lock().ledger.sessions;
+        matches!(sessions.admission(self.session), Admission::Admitted)
+    }
+
     /// Queues a message if that needs no waiting, and hands `each` the tickets of its requests.
     #[inline]
     pub fn try_queue<'a>(

@@ -78,6 +78,11 @@ impl Router {
     ) -> Result<Bytes> {
         let mut attempts = Attempts::new(Instant::now(), timeout);
         self.renew(attempts.began);
+        if let Some(choice) = self.choose_in_rack(message, attempts.began)
+            && let Some(result) = choice.get(message, attempts.deadline).await
+        {
+            return Ok(result);
+        }
         let (mut over_rate, mut lost) = (0, None);
         let error = loop {
             let target = match self.target(message, attempts.refuser()) {

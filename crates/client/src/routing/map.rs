@@ -4,6 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use tenon_protocol::Operation;
 
+use super::racks::Rack;
 use crate::connection::Channel;
 use crate::{Error, ErrorKind, Result, Route, Routes, Slot, Slots};
 
@@ -38,13 +39,18 @@ pub(crate) struct Map {
 pub(super) struct Owner {
     pub route: Route,
     pub channel: OnceLock<Arc<Channel>>,
+    pub rack: Option<Arc<Rack>>,
 }
 
 impl Map {
     pub(super) fn new(routes: &Routes) -> Self {
         let owning = routes.nodes.iter().filter(|route| !route.slots.is_empty()).cloned();
-        let owners: Vec<_> =
-            owning.map(|route| Owner { route, channel: OnceLock::new() }).collect();
+        let racks = Rack::all_in(routes);
+        let owner = |route: Route| {
+            let rack = route.rack.as_ref().and_then(|name| racks.get(&**name).cloned());
+            Owner { route, channel: OnceLock::new(), rack }
+        };
+        let owners: Vec<_> = owning.map(owner).collect();
         let mut by_slot = Vec::new();
         if routes.is_spread {
             by_slot.resize(Slot::COUNT.into(), u16::MAX);
@@ -90,6 +96,10 @@ impl Map {
             Some(owner) => slots & &owner.route.slots,
             None => slots.clone(),
         }
+    }
+
+    pub(super) fn has_racks(&self) -> bool {
+        self.owners.iter().any(|owner| owner.rack.is_some())
     }
 
     pub fn owner_count(&self) -> usize {

@@ -1,18 +1,19 @@
 //! A sign-in's way to the nodes: which one takes a request, and under which view.
 //!
 //! [`exchange`] sends a request until it has a result, and [`runs`] a pipeline. When a node refuses
-//! or is in trouble, they wait for [`news`] of a later [`map`].
+//! or is in trouble, they wait for [`news`] of a later [`map`]. A get tries the owner's [rack](racks) first.
 
 mod exchange;
 mod map;
 mod news;
 mod nodes;
+mod racks;
 mod runs;
 
 use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, RwLock};
@@ -38,6 +39,8 @@ pub(crate) struct Router {
     others: Mutex<HashMap<String, Arc<Channel>>>,
     map: RwLock<Arc<Map>>,
     map_changed: Notify,
+    /// Whether any owner in the map is in a rack.
+    has_racks: AtomicBool,
     asking: Mutex<Asking>,
     /// When the routes are asked for again in any case, in seconds since `made`.
     renewal_s: AtomicU64,
@@ -94,6 +97,7 @@ impl Router {
             others: Mutex::default(),
             map: RwLock::default(),
             map_changed: Notify::new(),
+            has_racks: AtomicBool::new(false),
             asking: Mutex::new(Asking::new()),
             renewal_s: AtomicU64::new(news::RENEWAL_S),
             made: Instant::now(),
@@ -136,7 +140,7 @@ impl Router {
             Body::Pipeline(run) => map.owner(requests_of(run).next().expect("a run").operation)?,
             Body::Control(_) => None,
         };
-        let Some(Owner { route, channel }) = owner else {
+        let Some(Owner { route, channel, .. }) = owner else {
             return Ok(self.any_target(map.edition.revision, refuser));
         };
         let channel = Cow::Owned(match channel.get() {

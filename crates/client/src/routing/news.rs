@@ -71,6 +71,7 @@ impl Router {
             return;
         }
         *map = Arc::new(Map::new(routes));
+        self.has_racks.store(map.has_racks(), Relaxed);
         self.nodes.learn(routes);
         drop(map);
         self.others.lock().retain(|address, _| self.nodes.lists(address));
@@ -113,7 +114,7 @@ impl Router {
     }
 
     /// Asks one node in the background, unless its last answer is still awaited.
-    fn ask(self: &Arc<Self>, channel: Arc<Channel>) {
+    pub(super) fn ask(self: &Arc<Self>, channel: Arc<Channel>) {
         if !self.asking.lock().awaited.insert(channel.connection.address().into()) {
             return;
         }

@@ -55,7 +55,7 @@ impl Cluster {
             let (listener, state) = (Listener::new().await, state.clone());
             let (name, address) = (node.to_string(), listener.url.address.clone());
             let (view, slots) = (View(100 * node as u32 + 1), slots.parse().unwrap_or_default());
-            routes.push(Route { name, address, view, slots });
+            routes.push(Route { name, address, view, slots, rack: None });
             urls.push(listener.url.clone());
             let accept = async move {
                 let mut connections = JoinSet::new();

@@ -64,6 +64,8 @@ pub struct Card {
     pub peer_address: String,
     /// For Redis clients.
     pub door_address: Option<String>,
+    /// The nodes with the same rack read each other's memory.
+    pub rack: Option<String>,
 }
 
 /// One store, and the node that has or had it.
@@ -151,6 +153,13 @@ pub struct Move {
     pub sources: BTreeSet<StoreId>,
     /// Their slots.
     pub parts: Parts,
+}
+
+impl Card {
+    /// Whether the two are in one rack.
+    pub fn is_in_rack_of(&self, other: &Self) -> bool {
+        self.rack.is_some() && self.rack == other.rack
+    }
 }
 
 impl Member {

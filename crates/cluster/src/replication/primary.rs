@@ -7,7 +7,6 @@
 //! ```
 
 use std::collections::BTreeMap;
-use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use futures_lite::future::poll_fn;
@@ -87,7 +86,7 @@ impl Primary<'_> {
     /// Returns a backup that has all, and for which epochs wait.
     async fn seed_next(&mut self) -> (Backup, Link) {
         let node = self.node;
-        node.standing.forget_promise();
+        node.change_standing(|it| it.forget_promise());
         self.held_until = Some(node.world.now() + node.patience());
         loop {
             self.stay_if_failed().await;
@@ -185,7 +184,8 @@ impl Primary<'_> {
         let (serial, parcels) =
             shipment.map_or((0, vec![Parcel::default()]), |it| (it.serial, it.parcels));
         for parcel in parcels {
-            self.node.standing.note_promise(link.deliver(parcel).await?);
+            let asked_at = link.deliver(parcel).await?;
+            self.node.change_standing(|it| it.note_promise(asked_at));
         }
         self.mirror.confirm(serial);
         Ok(link)
@@ -219,11 +219,12 @@ impl Primary<'_> {
         self.stay_if_failed().await;
         tracing::error!(reason, "the node asks its backup to take over");
         // Its lease goes on, so that does not keep it from serving once the change has been made.
-        self.node.standing.is_resigning.store(true, SeqCst);
+        self.node.change_standing(|it| it.set_resigning(true));
+        self.node.outwait_last_run().await;
         if self.node.insist(|map| map.take_over(self.node.id).is_ok()).await {
             std::future::pending().await
         }
-        self.node.standing.is_resigning.store(false, SeqCst);
+        self.node.change_standing(|it| it.set_resigning(false));
     }
 
     /// A store that has failed, or was closed, keeps the backup that it has.

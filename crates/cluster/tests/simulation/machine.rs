@@ -172,6 +172,7 @@ impl Machine {
         }
         let name = format!("{self:?}");
         let settings = Settings {
+            last_run_ends: Duration::ZERO,
             card: Card { peer_address: name.clone(), name, ..Card::default() },
             lease: LEASE,
             pulls: 1 + executor::below(3),

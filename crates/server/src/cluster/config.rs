@@ -8,7 +8,7 @@ use std::time::Duration;
 use tenon_cluster::Card;
 
 use super::JoinError;
-use crate::{Config, StartError, TlsFiles};
+use crate::{Config, RackConfig, StartError, TlsFiles};
 
 const LEASES: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(300);
 const NAME_BYTES: RangeInclusive<usize> = 1..=64;
@@ -30,6 +30,8 @@ pub struct ClusterConfig {
     pub peer_listen: Option<SocketAddr>,
     /// For how long the node may be silent before its backup takes over. The default is 4 s.
     pub lease: Duration,
+    /// With this, the node and the others of its rack answer each other's gets.
+    pub rack: Option<RackConfig>,
 }
 
 impl ClusterConfig {
@@ -42,13 +44,18 @@ impl ClusterConfig {
             node: node.into(),
             peer_listen: None,
             lease: Duration::from_secs(4),
+            rack: None,
         }
     }
 
     pub(crate) fn check(&self, config: &Config) -> Result<(), JoinError> {
         let is_fit = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
-        if !NAME_BYTES.contains(&self.node.len()) || !self.node.bytes().all(is_fit) {
-            return Err(JoinError::Name(self.node.clone()));
+        let is_name = |name: &str| NAME_BYTES.contains(&name.len()) && name.bytes().all(is_fit);
+        if !is_name(&self.node) {
+            return Err(JoinError::Name("node", self.node.clone()));
+        }
+        if let Some(rack) = self.rack.as_ref().filter(|rack| !is_name(&rack.name)) {
+            return Err(JoinError::Name("rack", rack.name.clone()));
         }
         if config.listen.ip().is_unspecified() && config.advertise.is_none() {
             return Err(JoinError::Unspecified(config.listen));
@@ -70,7 +77,8 @@ impl ClusterConfig {
             false => at.to_string(),
         };
         let (peer_address, door_address) = (name(peers), door.map(name));
-        Ok(Card { name: self.node.clone(), address, peer_address, door_address })
+        let rack = self.rack.as_ref().map(|rack| rack.name.clone());
+        Ok(Card { name: self.node.clone(), address, peer_address, door_address, rack })
     }
 }
 

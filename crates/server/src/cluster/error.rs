@@ -24,9 +24,12 @@ pub enum JoinError {
     /// The client for etcd cannot be made.
     #[error("cannot set up TLS for etcd: {0}; check --etcd-ca")]
     EtcdClient(String),
-    /// The node's name is malformed.
-    #[error("{0:?} cannot name a node; use 1 to 64 letters, digits, '-', '_' and '.'")]
-    Name(String),
+    /// The name of the `node`, or of its `rack`, is malformed.
+    #[error("{1:?} cannot name a {0}; use 1 to 64 letters, digits, '-', '_' and '.'")]
+    Name(&'static str, String),
+    /// The node cannot offer its memory to its rack.
+    #[error("cannot offer the node's memory to its rack: {0}")]
+    Rack(String),
     /// The lease is too short or too long.
     #[error("a lease lasts from 1s to 5m")]
     Lease,

@@ -30,6 +30,8 @@ pub struct Seat {
     pub card: Card,
     pub lease: Duration,
     pub pulls: usize,
+    /// Until when rack peers may still read the memory of the last server on this folder.
+    pub last_run_ends: Duration,
     pub encryption: Encryption,
     pub folder: DataFolder,
     /// Ends every wait.
@@ -111,6 +113,7 @@ impl Entry<'_> {
             options,
             has_joined: joined.is_some(),
             charter: charter.to_bytes(),
+            last_run_ends: seat.last_run_ends,
         };
         let shelf = Arc::new(Replicas::in_folder(&seat.folder.path));
         let seams = (machine.clone() as _, self.etcd.clone() as _, shelf as _);

@@ -24,7 +24,7 @@ use tenon_cluster::{Message, Node, Priority, World};
 pub use self::config::ClusterConfig;
 pub use self::error::JoinError;
 pub use self::etcd::Gateway;
-pub use self::executor::block_on;
+pub use self::executor::{block_on, now};
 use self::executor::{sleep, unless};
 pub use self::join::Seat;
 pub use self::latch::Latch;
@@ -44,10 +44,12 @@ pub enum Topic {
     Catalog,
     /// Control commands that another node has passed on.
     Commands,
+    /// The way to a rack peer's memory, and its load.
+    Rack,
 }
 
 impl Topic {
-    const ALL: [Self; 3] = [Self::Records, Self::Catalog, Self::Commands];
+    const ALL: [Self; 4] = [Self::Records, Self::Catalog, Self::Commands, Self::Rack];
 }
 
 /// Answers a message, on a thread that may wait.
@@ -93,6 +95,10 @@ impl Cluster {
             None
         });
         block_on(self.stopping.unless_set(in_time)).flatten()
+    }
+
+    pub fn own_lease(&self) -> Duration {
+        self.lease
     }
 
     /// Whether the node is stopping, so that nothing should be tried again.

@@ -7,7 +7,6 @@ use tenon_protocol::cluster::{NodeLoad, TenantLoad};
 
 use super::{Relay, Request};
 use crate::control::Control;
-use crate::meter::Dials;
 use crate::remote::PROMPTLY;
 
 const PULSE_INTERVAL: Duration = Duration::from_secs(1);
@@ -22,18 +21,12 @@ pub struct Pulse {
 
 impl Relay {
     pub(super) fn take_pulse(&self, control: &Control) {
-        let read = || {
-            let (workers, mut sample) = (control.workers(), Default::default());
-            Dials::read(&control.monitor.dials, &mut sample);
-            let busy_us = workers.iter().map(|it| it.busy_us).sum::<u64>() / workers.len() as u64;
-            (busy_us, sample.latencies.iter().sum::<u64>())
-        };
-        let (began, before) = (Instant::now(), read());
+        let (began, before) = (Instant::now(), control.effort());
         self.cluster.pause(PULSE_INTERVAL);
-        let (time_us, after) = (began.elapsed().as_micros().max(1) as u64, read());
+        let (time_us, after) = (began.elapsed().as_micros().max(1) as u64, control.effort());
         *self.pulse.lock() = Pulse {
-            busy_percent: (after.0.saturating_sub(before.0) * 100 / time_us).min(100),
-            requests_per_sec: after.1.saturating_sub(before.1) * 1_000_000 / time_us,
+            busy_percent: (after.busy_us.saturating_sub(before.busy_us) * 100 / time_us).min(100),
+            requests_per_sec: after.requests.saturating_sub(before.requests) * 1_000_000 / time_us,
         };
     }
 

@@ -177,6 +177,7 @@ pub fn routes(cluster: Option<&Cluster>, asker: &Identity) -> Routes {
         name: card.name.clone(),
         address: card.address.clone(),
         view: View(*view),
+        rack: card.rack.clone(),
         slots: placement.map(|placement| placement.slots_of(id)).unwrap_or_default(),
     });
     Routes {

@@ -14,6 +14,7 @@ use super::load::Pulse;
 use super::shares::{is_unsettled, keepers};
 use super::{Relay, Request};
 use crate::control::Control;
+use crate::rack::Rack;
 use crate::remote::PROMPTLY;
 
 /// Fewer failures in a row than this are a move's ordinary waits.
@@ -65,6 +66,7 @@ impl Relay {
                 workers,
                 busy_percent,
                 requests_per_sec,
+                rack: control.rack.as_ref().map(Rack::usage),
             },
             is_serving: node.view().is_some() && control.tenants.check_not_behind().is_ok(),
             moves: node.progress(),
@@ -93,6 +95,7 @@ impl Relay {
         let describe = |(id, member): (&StoreId, &Member)| NodeStatus {
             name: member.card.name.clone(),
             address: member.card.address.clone(),
+            rack: member.card.rack.clone(),
             state: state(member, reports.get(id)),
             taken_over_by: member.host.clone(),
             is_draining: member.is_draining,

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use serde::de::DeserializeOwned;
-use tenon_cluster::{Map, Placement, StoreId};
+use tenon_cluster::{Map, Member, Placement, StoreId};
 use tenon_protocol::control::{Command, ExtensionInfo, TenantInfo};
 use tenon_protocol::monitor::{CallInfo, CallList, SlowCall};
 use tenon_protocol::{Error, ErrorKind, Quota};
@@ -35,8 +35,15 @@ impl Audience<'_> {
         command: impl Fn(StoreId) -> Command + Sync,
     ) -> Vec<(StoreId, Result<T, Failure>)> {
         let cluster = &self.relay.cluster;
-        let is_concerned = |id: &StoreId| self.placement.is_none_or(|it| keepers(it).contains(id));
-        let nodes = cluster.others(self.map).filter(|(id, _)| is_concerned(id));
+        let keepers = self.placement.map(keepers);
+        // The nodes of a keeper's rack answer the tenant's gets too.
+        let is_concerned = |id: &StoreId, node: &Member| {
+            let is_near = |keeper| {
+                self.map.members.get(keeper).is_some_and(|it| it.card.is_in_rack_of(&node.card))
+            };
+            keepers.as_ref().is_none_or(|all| all.contains(id) || all.iter().any(is_near))
+        };
+        let nodes = cluster.others(self.map).filter(|(id, node)| is_concerned(id, node));
         for_each_node(nodes, |id, node| {
             let request = Request::Local(self.asker.clone(), command(id));
             let answer: Answer = cluster.ask((node, Topic::Commands), &request, 2 * PROMPTLY)?;

@@ -16,7 +16,7 @@ use super::refuse;
 use super::settings::check_name;
 use crate::batch::{Batch, Origin};
 use crate::peer::Peer;
-use crate::service::Tenon;
+use crate::service::{Tenon, Work};
 use crate::tenants::DEFAULT;
 
 /// A batch ends with the command that brings it to this size.
@@ -118,7 +118,7 @@ impl Reading<'_, '_> {
                 (mem::take(&mut self.batch), Origin::Door(self.gate.client.clone()));
             let (bytes, batch) =
                 (body.capacity(), Batch::new(origin, body, self.peer.sessions.clone()));
-            self.service.queue(self.peer, (batch, Some(SESSION), bytes), self.intake);
+            self.service.queue(self.peer, (Work::Batch(batch), Some(SESSION), bytes), self.intake);
         }
     }
 

@@ -13,6 +13,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use tenon_protocol::cluster::ClusterUse;
 use tenon_protocol::monitor::{Builds, DiskUse, MemoryUse, Sample, TierUse};
 use tenon_protocol::{Error, ErrorKind};
@@ -23,6 +24,7 @@ use self::tier::Counted;
 use crate::cluster::Cluster;
 use crate::control::Control;
 use crate::meter::Dials;
+use crate::rack::Rack;
 use crate::{Config, Durability, STORE_FOLDER};
 
 /// A sample has the functions of at most this many tenants, and this many of each.
@@ -94,7 +96,22 @@ impl Monitor {
     }
 }
 
+/// What the workers have done since the server started.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Effort {
+    /// The mean over the workers.
+    pub busy_us: u64,
+    pub requests: u64,
+}
+
 impl Control {
+    pub fn effort(&self) -> Effort {
+        let (workers, mut sample) = (self.workers(), Sample::default());
+        Dials::read(&self.monitor.dials, &mut sample);
+        let busy_us = workers.iter().map(|it| it.busy_us).sum::<u64>() / workers.len() as u64;
+        Effort { busy_us, requests: sample.latencies.iter().sum() }
+    }
+
     /// The figures now, with the functions of the tenants in `functions_of`.
     pub fn sample(&self, functions_of: &[String]) -> Sample {
         let Self { monitor, tenants, .. } = self;
@@ -120,7 +137,7 @@ impl Control {
             slow_calls: tenants.resources.slow.total(),
             functions: functions.collect(),
             tenants: tenants.usage(),
-            cluster: self.cluster.as_deref().map(cluster_use),
+            cluster: self.cluster.as_deref().map(|it| cluster_use(it, self.rack.as_ref())),
             workers: self.workers(),
             uptime_us: monitor.started.0.elapsed().as_micros() as u64,
             ..Sample::default()
@@ -130,7 +147,7 @@ impl Control {
     }
 }
 
-fn cluster_use(Cluster { node, .. }: &Cluster) -> ClusterUse {
+fn cluster_use(Cluster { node, .. }: &Cluster, rack: Option<&Rack>) -> ClusterUse {
     let (map, moves) = (node.map(), node.progress());
     let backup = map.members.get(&node.id()).and_then(|own| own.backup.as_ref());
     let moves = || moves.iter().map(|(_, progress)| progress);
@@ -144,6 +161,7 @@ fn cluster_use(Cluster { node, .. }: &Cluster) -> ClusterUse {
         held_up_moves: moves().filter(|it| it.trouble.is_some()).count() as u64,
         awaited_records: moves().map(|it| it.all_records.saturating_sub(it.records)).sum(),
         priority_keys: moves().map(|it| it.priority_keys).sum(),
+        rack: rack.map(Rack::usage),
     }
 }
 

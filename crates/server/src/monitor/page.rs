@@ -53,6 +53,10 @@ const OF_SERVER: &[Metric<Sample>] = &[
     (Gauge, "cluster_held_up_moves", "Those whose last attempt has failed", |it| Some(it.cluster?.held_up_moves)),
     (Gauge, "cluster_awaited_records", "Records that those moves have yet to bring", |it| Some(it.cluster?.awaited_records)),
     (Gauge, "cluster_priority_keys", "Keys that requests have had to wait for in those moves", |it| Some(it.cluster?.priority_keys)),
+    (Gauge, "rack_peers", "Nodes whose memory this one can read", |it| Some(it.cluster?.rack?.peers)),
+    (Gauge, "rack_share_per_mille", "This node's part of the rack's gets", |it| Some(it.cluster?.rack?.share_per_mille.into())),
+    (Counter, "rack_peer_gets", "Gets answered from another node's memory", |it| Some(it.cluster?.rack?.peer_gets)),
+    (Counter, "rack_declined_gets", "Gets that had to be left to their owner", |it| Some(it.cluster?.rack?.declined_gets)),
 ];
 
 #[rustfmt::skip]

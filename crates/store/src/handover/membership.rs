@@ -8,6 +8,7 @@ use std::task::{Poll, Waker};
 use crate::disk::Disk;
 use crate::log::journal::Journal;
 use crate::log::manifest::{Event, Number, Object};
+use crate::memory::Sharing;
 use crate::store::recover;
 use crate::{Error, Options, Result, Store, Tenant, TenantId};
 
@@ -19,7 +20,7 @@ impl Store {
     pub fn open_replica(disk: Arc<dyn Disk>, options: &Options) -> Result<Self> {
         let (journal, findings) = Journal::read(&*disk)?;
         findings.damage.map_or(Ok(()), Err)?;
-        let (core, log) = recover(disk, &journal, options, Err)?;
+        let (core, log) = recover(disk, &journal, &options.clone().sharing(Sharing::Private), Err)?;
         log.durable.raise_to(u64::MAX);
         log.refuse_writes(Error::Closed);
         *core.obsolete.lock() = journal.manifest.obsolete;

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::{SEGMENT_BYTES, SEGMENT_IDS, SegmentId};
-use crate::memory::{Mapping, Ranges};
+use crate::memory::{Mapping, Ranges, Sharing};
 use crate::{MAX_VALUE_BYTES, Result};
 
 /// Every frame starts at a multiple of this, which is a whole number of pages.
@@ -31,9 +31,9 @@ pub struct Frames {
 
 impl Frames {
     /// Reserves well over `limit_bytes`, for gaps and for segments that wait to be freed.
-    pub fn new(limit_bytes: usize) -> Result<Self> {
+    pub fn new(limit_bytes: usize, sharing: Sharing) -> Result<Self> {
         let half = (limit_bytes * 3 / 2 + 4 * MAX_VALUE_BYTES).next_multiple_of(SEGMENT_BYTES);
-        let memory = Arc::new(Mapping::reserve(2 * half)?);
+        let memory = Arc::new(Mapping::reserve(2 * half, sharing)?);
         memory.prefer_huge_pages(0..half);
         Ok(Self {
             memory,

@@ -15,13 +15,15 @@ mod residence;
 mod segment;
 mod victims;
 
+use std::fs::File;
 use std::sync::Arc;
 
 pub use cold::{ColdRecord, ColdSegment, Stored};
 use crossbeam_utils::CachePadded;
 use dashmap::DashMap;
 pub use entry::Entry;
-use frames::{Frames, UNIT_BYTES};
+use frames::Frames;
+pub use frames::UNIT_BYTES;
 pub use lane::{Lane, Stream, Tail};
 use pin::PinCounts;
 pub use pin::{Pin, ReadBuf};
@@ -32,7 +34,8 @@ pub use victims::Urgency;
 use victims::{Outlook, Victims};
 
 use crate::log::{Asker, Home, Log};
-use crate::memory::{Mapping, Words};
+use crate::memory::{Mapping, Sharing, Words};
+use crate::rack::{Board, MOST_RECORD_BYTES};
 use crate::sync::{Acquire, AtomicU32, AtomicU64, Mutex, MutexGuard, Relaxed, SeqCst};
 use crate::turn::Turn;
 use crate::{Error, Result, Version};
@@ -42,6 +45,8 @@ const SEGMENT_IDS: usize = 1 << entry::SEGMENT_BITS;
 pub struct Heap {
     pub log: Option<Arc<Log>>,
     pub segment_bytes: usize,
+    /// Only a store that others may read has one.
+    pub board: Option<Arc<Board>>,
     pub victims: Mutex<Victims>,
     /// The commit epoch.
     epoch: CachePadded<AtomicU64>,
@@ -71,16 +76,17 @@ impl Heap {
         lanes: usize,
         segment_bytes: usize,
         log: Option<Arc<Log>>,
-        epoch: u64,
+        (epoch, sharing): (u64, Sharing),
     ) -> Result<Self> {
-        let frames = Frames::new(limit_bytes + lanes * 2 * SEGMENT_BYTES)?;
+        let frames = Frames::new(limit_bytes + lanes * 2 * SEGMENT_BYTES, sharing)?;
         let memory = frames.memory();
         Ok(Self {
             log,
             segment_bytes,
+            board: (sharing != Sharing::Private).then(|| Board::new(sharing)).transpose()?,
             victims: Mutex::default(),
             epoch: CachePadded::new(AtomicU64::new(epoch)),
-            starts: Words::reserve(SEGMENT_IDS)?,
+            starts: Words::reserve_as(SEGMENT_IDS, sharing)?,
             cold: DashMap::new(),
             live_bytes: Words::reserve(SEGMENT_IDS)?,
             used_bytes: CachePadded::default(),
@@ -92,6 +98,11 @@ impl Heap {
             pinned: Mutex::default(),
             stranded: Words::reserve(SEGMENT_IDS)?,
         })
+    }
+
+    /// Those of the segments' starts and of the segments, if others may read them.
+    pub fn files(&self) -> Option<[&File; 2]> {
+        Some([self.starts.file()?, self.memory.file()?])
     }
 
     pub fn used_bytes(&self) -> u64 {
@@ -287,8 +298,9 @@ impl Heap {
     fn append<'t>(&'t self, segment: &mut Segment, draft: &Draft, _: &'t Turn) -> Entry<'t> {
         let start = segment.frame.as_ref().expect("a head is in memory").start + segment.used_bytes;
         let entry = segment.count(draft.size(), draft.value.is_none(), draft.expires_at_ms);
+        let is_summed = self.board.is_some() && draft.size() <= MOST_RECORD_BYTES;
         // SAFETY: `count` gives each aligned range of the frame once, and checks that it fits.
-        unsafe { draft.write(self.memory.pointer(start)) };
+        unsafe { draft.write(self.memory.pointer(start), is_summed) };
         entry
     }
 

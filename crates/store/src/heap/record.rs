@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! 0         8        12      16      20
-//! | version | tenant | shape | zeros | wide fields? | expiry? | key | value | padding to 8
+//! | version | tenant | shape |  sum  | wide fields? | expiry? | key | value | padding to 8
 //!
 //! shape, from the low bit:  tombstone 1, has expiry 1, wide 1, table 8, key bytes 8, value bytes 13
 //! wide fields:              table u32, key bytes u32, value bytes u32, if one does not fit the shape
@@ -10,11 +10,14 @@
 //! ```
 //!
 //! A record is written with version 0, which marks it void, and is stamped if it commits. Nothing
-//! else in it ever changes.
+//! else in it ever changes. The sum covers all but the version. It is 0 unless the record was written
+//! where a [rack peer](crate::rack) might read it.
 #![allow(unsafe_code)]
 
 use std::marker::PhantomData;
 use std::ptr::{self, NonNull};
+
+use rapidhash::v3::rapidhash_v3;
 
 use super::{Entry, SegmentId};
 use crate::memory::Burst;
@@ -24,6 +27,7 @@ use crate::{Table, TenantId, Version};
 
 pub const ALIGN_BYTES: usize = 8;
 
+const SUM_OFFSET: usize = 16;
 const HEADER_BYTES: usize = 20;
 const WIDE_BYTES: usize = 12;
 const EXPIRY_BYTES: usize = 8;
@@ -67,12 +71,17 @@ impl Draft<'_> {
         (key_offset(self.shape()) + self.key.len() + self.value_len()).next_multiple_of(ALIGN_BYTES)
     }
 
+    /// The most that a tombstone for this key takes.
+    pub fn most_tombstone_bytes(key_bytes: usize) -> usize {
+        (key_offset(WIDE | HAS_EXPIRY) + key_bytes).next_multiple_of(ALIGN_BYTES)
+    }
+
     /// Writes it as a void record.
     ///
     /// # Safety
     /// `start` is aligned, and has [`size`](Self::size) bytes that nothing else refers to.
     #[inline]
-    pub unsafe fn write(&self, start: *mut u8) {
+    pub unsafe fn write(&self, start: *mut u8, is_summed: bool) {
         let (shape, value) = (self.shape(), self.value.unwrap_or_default());
         // SAFETY: all of these lie within `size`. The last word is zeroed first, for the padding.
         unsafe {
@@ -88,8 +97,20 @@ impl Draft<'_> {
             }
             ptr::copy_nonoverlapping(self.key.as_ptr(), key, self.key.len());
             ptr::copy_nonoverlapping(value.as_ptr(), key.add(self.key.len()), value.len());
+            if is_summed {
+                let sum = sum(std::slice::from_raw_parts(start, self.size()));
+                start.add(SUM_OFFSET).cast::<u32>().write(sum);
+            }
         }
     }
+}
+
+/// The sum for a record with these bytes. It is never 0.
+#[inline]
+fn sum(whole: &[u8]) -> u32 {
+    let fields = u64::from_ne_bytes(*whole[8..].first_chunk().expect("a record has a header"));
+    let hash = rapidhash_v3(&whole[HEADER_BYTES..]) ^ fields;
+    ((hash ^ hash >> 32) as u32).max(1)
 }
 
 #[inline]
@@ -199,10 +220,10 @@ impl<'t> Record<'t> {
     #[inline]
     pub(crate) fn draft(&self) -> Draft<'t> {
         Draft {
-            tenant: TenantId(self.field(8)),
+            tenant: self.tenant(),
             table: self.table(),
             key: self.key(),
-            value: (self.shape & TOMBSTONE == 0).then(|| self.value()),
+            value: (!self.is_tombstone()).then(|| self.value()),
             expires_at_ms: self.expires_at_ms(),
         }
     }
@@ -211,6 +232,23 @@ impl<'t> Record<'t> {
     #[inline]
     pub(crate) fn whole(&self) -> &'t [u8] {
         self.bytes(0, self.size() as u32)
+    }
+
+    #[inline]
+    pub(crate) fn tenant(&self) -> TenantId {
+        TenantId(self.field(8))
+    }
+
+    #[inline]
+    pub(crate) fn is_tombstone(&self) -> bool {
+        self.shape & TOMBSTONE != 0
+    }
+
+    /// Whether it matches its sum, if it has one.
+    #[inline]
+    pub(crate) fn is_intact(&self) -> bool {
+        let stored = self.field::<u32>(SUM_OFFSET);
+        stored == 0 || stored == sum(self.whole())
     }
 
     #[inline]

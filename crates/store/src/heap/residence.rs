@@ -145,6 +145,7 @@ impl Heap {
         }
         self.stranded[retired.id.index()].store(0, Relaxed);
         let used_bytes = self.used_bytes.fetch_sub(retired.frame_bytes(), Relaxed);
+        self.board.iter().for_each(|board| board.note_reuse());
         if let Some(frame) = retired.frame {
             // SAFETY: neither a turn nor a pin refers into it.
             unsafe { self.frames.lock().free(frame, used_bytes as usize) };

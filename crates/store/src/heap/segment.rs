@@ -21,7 +21,7 @@ pub struct SegmentId(pub(super) u32);
 
 impl SegmentId {
     #[inline]
-    pub(super) fn index(self) -> usize {
+    pub fn index(self) -> usize {
         self.0 as usize
     }
 }

@@ -4,7 +4,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::memory::{LINE_BYTES, Ranges, Shared, Words};
+use crate::memory::{LINE_BYTES, Ranges, Shared, Sharing, Words};
 use crate::sync::{AtomicU32, AtomicU64, Mutex, Relaxed};
 use crate::turn::Turn;
 use crate::{Error, Result};
@@ -38,9 +38,9 @@ pub struct Arena {
 }
 
 impl Arena {
-    pub fn new(limit_bytes: usize) -> Result<Self> {
+    pub fn new(limit_bytes: usize, sharing: Sharing) -> Result<Self> {
         let count = (limit_bytes / LINE_BYTES).min(u32::MAX as usize);
-        let lines = Words::reserve(count)?;
+        let lines = Words::reserve_as(count, sharing)?;
         lines.prefer_huge_pages();
         Ok(Self { lines, free: Mutex::new(Ranges::new(0..count)), used_lines: AtomicU64::new(0) })
     }

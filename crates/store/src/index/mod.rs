@@ -6,6 +6,7 @@
 //! during the read.
 
 mod arena;
+pub mod copied;
 mod page;
 
 use std::ops::Range;
@@ -15,6 +16,7 @@ pub use arena::Arena;
 pub use page::{Latched, Page, Slot};
 
 use crate::heap::Entry;
+use crate::rack::Notice;
 use crate::sync::{Acquire, AtomicU32, AtomicU64, Backoff, Mutex, Relaxed, Release};
 use crate::turn::Turn;
 use crate::{Error, Result};
@@ -42,7 +44,7 @@ fn share_below(hash: u64) -> f64 {
 
 /// All that a reader needs to find a page, in one word.
 #[derive(Clone, Copy)]
-struct Root {
+pub struct Root {
     /// The first line of the directory, which holds each page's first line.
     directory: u32,
     /// The directory has 2 to this power of slots.
@@ -54,7 +56,7 @@ struct Root {
 
 impl Root {
     #[inline]
-    fn from_word(word: u64) -> Self {
+    pub fn from_word(word: u64) -> Self {
         let shape = (word >> 32) as u32;
         let (depth, bucket_bits) = (shape as u8 & 0x3F, (shape >> 6) as u8 & 0xF);
         Self { directory: word as u32, depth, bucket_bits, generation: shape >> 10 }
@@ -99,14 +101,18 @@ pub struct Index {
     salt: u64,
     /// Counts the pages. Its holder alone changes the root and the directory.
     pages: Mutex<usize>,
+    /// Where rack peers find the root.
+    pub notice: Option<Notice>,
 }
 
 impl Index {
-    pub fn new(arena: Arc<Arena>) -> Result<Self> {
+    pub fn new(arena: Arc<Arena>, notice: Option<Notice>) -> Result<Self> {
         let root = Self::one_bucket(&arena, 0)?;
         static INDEXES: AtomicU64 = AtomicU64::new(1);
         let salt = INDEXES.fetch_add(1, Relaxed).wrapping_mul(0x9E37_79B9_7F4A_7C15);
-        Ok(Self { arena, root: AtomicU64::new(root.word()), salt, pages: Mutex::new(1) })
+        let index = Self { arena, root: AtomicU64::new(0), salt, pages: Mutex::new(1), notice };
+        index.set_root(root);
+        Ok(index)
     }
 
     #[inline(always)]
@@ -190,7 +196,7 @@ impl Index {
         for (slots, half) in own_slots.chunks(span / halves.len()).zip(halves) {
             slots.iter().for_each(|slot| slot.store(half.start as u32, Release));
         }
-        self.root.store(new.word(), Release);
+        self.set_root(new);
         *pages += usize::from(splits);
         // The new pages open to writers only now that every hint into the old one has lapsed.
         drop((filled, pages));
@@ -219,7 +225,7 @@ impl Index {
     pub fn shrink_emptied(&self, turn: &Turn) -> Result<()> {
         let old = self.root();
         let new = Self::one_bucket(&self.arena, old.generation + 1)?;
-        self.root.store(new.word(), Release);
+        self.set_root(new);
         self.arena.retire(self.all_lines(old), turn);
         Ok(())
     }
@@ -236,6 +242,11 @@ impl Index {
         all.dedup();
         all.push(root.directory_lines());
         all
+    }
+
+    fn set_root(&self, root: Root) {
+        self.root.store(root.word(), Release);
+        self.notice.iter().for_each(|notice| notice.post_root(root.word()));
     }
 
     #[inline]

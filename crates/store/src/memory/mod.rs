@@ -6,5 +6,5 @@ mod ranges;
 
 pub use burst::Burst;
 use mapping::prefetch;
-pub use mapping::{HUGE_PAGE_BYTES, LINE_BYTES, Mapping, Shared, Words};
+pub use mapping::{HUGE_PAGE_BYTES, LINE_BYTES, Mapping, Shared, Sharing, Words};
 pub use ranges::Ranges;

@@ -57,6 +57,7 @@ impl Flusher {
         log.durable_clock_ms.fetch_max(self.journal.manifest.clock_ms, SeqCst);
         log.note_cut(synced.cut_ms);
         log.durable.raise_to(synced.epoch);
+        core.post_released();
         self.unfreed.extend(synced.noted.into_iter().flat_map(|noted| noted.frees));
         if self.snapshots == 0 {
             self.unfreed.drain(..).for_each(|blocks| log.room.give_back(blocks));

@@ -1,0 +1,162 @@
+//! Nodes that answer each other's gets, over shared memory.
+
+use std::time::{Duration, Instant};
+
+use tenon_client::Url;
+use tenon_client::blocking::Client;
+
+use crate::lab::{A, B, C, Lab, fill, keys_on};
+use crate::support::host::eventually;
+use crate::support::rack::Registers;
+
+fn some(value: &str) -> Option<Vec<u8>> {
+    Some(value.into())
+}
+
+/// The tenant `shop` on node `a`, with `v` under the key `k`.
+fn shop(lab: &Lab) -> (Url, Client) {
+    let (url, client) = lab.tenant("shop", "a");
+    client.put("k", "v").unwrap();
+    (url, client)
+}
+
+/// Gets `k` until node `b` has been sent some of that.
+fn get_until_spread(lab: &Lab, client: &Client) {
+    let enough = lab.rack_use(B).peer_gets + 100;
+    eventually("the client to spread its gets", || {
+        (0..100).for_each(|_| assert_eq!(client.get("k").unwrap().unwrap(), "v"));
+        (lab.rack_use(B).peer_gets > enough).then_some(())
+    });
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn only_the_nodes_of_a_rack_answer_each_others_gets_and_tenants_stay_apart() {
+    let mut lab = Lab::prepare(3, "--rack one");
+    lab.nodes[C].flags = lab.nodes[C].flags.replace("--rack one", "--rack two");
+    lab.start_all();
+    let ((url, client), (other_url, other)) = (shop(&lab), lab.tenant("other --spread", "a"));
+    lab.ok("cluster migrate other --to b --slots 8192-16383");
+    let keys: Vec<_> = [A, B].into_iter().flat_map(|node| keys_on(node).take(100)).collect();
+    keys.iter().for_each(|key| _ = other.put(key, key).unwrap());
+    lab.settle();
+
+    let (mut at_b, mut other_at_b) = (lab.raw(B, &url), lab.raw(B, &other_url));
+    assert_eq!(at_b.await_rack_get("k"), some("v"));
+    assert_eq!(at_b.rack_get(&keys[0]), Some(None));
+    let each_its_own: Vec<_> = keys.iter().map(|key| Some(some(key))).collect();
+    eventually("both halves", || other_at_b.rack_gets(&keys).filter(|all| *all == each_its_own));
+    assert_eq!(other_at_b.rack_get("k"), Some(None));
+    assert_eq!((lab.raw(C, &url).rack_get("k"), lab.rack_use(C).peers), (None, 0));
+
+    get_until_spread(&lab, &client);
+    assert_eq!(lab.rack_use(C).declined_gets, 1);
+    assert!(lab.ok("cluster status").contains("PEERS' GETS"));
+
+    // A record that only its owner serves reaches the caller all the same.
+    let large = vec![7; 100_000];
+    client.put("large", &large).unwrap();
+    assert_eq!(at_b.rack_get("large"), None);
+    (0..20).for_each(|_| assert_eq!(client.get("large").unwrap().unwrap(), large));
+
+    lab.ok("tenant update shop --rate 100000");
+    assert_eq!(at_b.rack_get("k"), None);
+    assert_eq!(client.get("k").unwrap().unwrap(), "v");
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn a_peer_serves_a_stopped_owners_records_while_its_lease_lasts_and_not_after() {
+    const LEASE: Duration = Duration::from_secs(8);
+    // With no backup, nobody takes the records over.
+    let mut lab = Lab::prepare(2, "--rack one --durability off");
+    lab.nodes[A].flags = lab.nodes[A].flags.replace("--lease 3s", "--lease 8s");
+    lab.start_all();
+    let (url, client) = shop(&lab);
+    get_until_spread(&lab, &client);
+    let mut at_b = lab.raw(B, &url);
+
+    lab.signal(A, "STOP");
+    let stopped = Instant::now();
+    assert_eq!(at_b.rack_get("k"), Some(some("v")));
+    (0..20).for_each(|_| assert_eq!(client.get("k").unwrap().unwrap(), "v"));
+    eventually("the lease to end", || {
+        let (asked, got) = (stopped.elapsed(), at_b.rack_get("k"));
+        assert!(got.is_none() || asked < LEASE, "it was answered after {asked:?}");
+        got.is_none().then_some(())
+    });
+    lab.await_map("etcd to agree", |map| map.node("a").unwrap().1.is_lapsed);
+    assert_eq!(at_b.rack_get("k"), None);
+
+    lab.signal(A, "CONT");
+    assert_eq!(at_b.await_rack_get("k"), some("v"));
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn a_node_that_was_killed_waits_until_no_peer_trusts_its_old_memory_and_one_that_was_stopped_does_not()
+ {
+    let mut lab = Lab::prepare(2, "--rack one");
+    lab.nodes[A].flags = lab.nodes[A].flags.replace("--lease 3s", "--lease 8s");
+    lab.start_all();
+    let (url, client) = shop(&lab);
+    let mut at_b = lab.raw(B, &url);
+    assert_eq!(at_b.await_rack_get("k"), some("v"));
+
+    lab.stop(A);
+    assert_eq!(at_b.rack_get("k"), None);
+    lab.start(A);
+    assert!(!lab.log(A).contains("waits out its lease"));
+    client.put("k", "w").unwrap();
+    assert_eq!(at_b.await_rack_get("k"), some("w"));
+
+    // It waits even if it is in no rack any more.
+    lab.kill(A);
+    let killed = Instant::now();
+    lab.nodes[A].flags = lab.nodes[A].flags.replace("--rack one", "");
+    lab.start(A);
+    assert!(killed.elapsed() >= Duration::from_secs(8));
+    client.put("k", "x").unwrap();
+    assert_eq!((at_b.rack_get("k"), lab.path("a/rack").exists()), (None, false));
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn no_read_is_torn_or_stale_under_cleaning_growth_eviction_moves_and_deaths() {
+    let mut lab = Lab::prepare(3, "--rack one");
+    lab.nodes.iter_mut().for_each(|it| it.flags = it.flags.replace("256MiB", "48MiB"));
+    lab.start_all();
+    let (url, client) = lab.tenant("shop --spread", "a");
+    let addresses: Vec<_> = lab.nodes.iter().map(|node| node.address).collect();
+    Registers::stress(&url, &addresses, || {
+        lab.await_peer_gets(B, 10_000);
+        // More than fits the memory.
+        fill(&client, 4000, 10_000);
+        let mut at_b = lab.raw(B, &url);
+        eventually("a record to be cold", || at_b.rack_get("key0").is_none().then_some(()));
+        lab.await_peer_gets(C, 10_000);
+
+        lab.ok("cluster migrate shop --to b --slots 0-8191");
+        lab.await_peer_gets(A, 5000);
+        lab.ok("cluster migrate shop --to c");
+        lab.await_peer_gets(B, 5000);
+
+        lab.kill(C);
+        lab.start(C);
+        lab.await_peer_gets(A, 5000);
+        lab.ok("cluster migrate shop --to c");
+        lab.settle();
+
+        lab.signal(C, "STOP");
+        lab.await_map("a takeover", |map| map.node("c").is_none());
+        lab.signal(C, "CONT");
+        lab.settle();
+        lab.ok("cluster migrate shop --to c");
+        lab.settle();
+
+        lab.kill(C);
+        lab.settle();
+        lab.ok("cluster migrate shop --to b");
+        lab.await_peer_gets(A, 5000);
+    });
+}
