@@ -24,7 +24,7 @@ fn shop(lab: &Lab) -> (Url, Client) {
 fn get_until_spread(lab: &Lab, client: &Client) {
     let enough = lab.rack_use(B).peer_gets + 100;
     eventually("the client to spread its gets", || {
-        (0..100).for_each(|_| assert_eq!(client.get("k").unwrap().unwrap(), "v"));
+        (0..100).for_each(|_| assert_eq!(client.get("k").unwrap().unwrap(), b"v"));
         (lab.rack_use(B).peer_gets > enough).then_some(())
     });
 }
@@ -61,7 +61,7 @@ fn only_the_nodes_of_a_rack_answer_each_others_gets_and_tenants_stay_apart() {
 
     lab.ok("tenant update shop --rate 100000");
     assert_eq!(at_b.rack_get("k"), None);
-    assert_eq!(client.get("k").unwrap().unwrap(), "v");
+    assert_eq!(client.get("k").unwrap().unwrap(), b"v");
 }
 
 #[test]
@@ -79,7 +79,7 @@ fn a_peer_serves_a_stopped_owners_records_while_its_lease_lasts_and_not_after() 
     lab.signal(A, "STOP");
     let stopped = Instant::now();
     assert_eq!(at_b.rack_get("k"), Some(some("v")));
-    (0..20).for_each(|_| assert_eq!(client.get("k").unwrap().unwrap(), "v"));
+    (0..20).for_each(|_| assert_eq!(client.get("k").unwrap().unwrap(), b"v"));
     eventually("the lease to end", || {
         let (asked, got) = (stopped.elapsed(), at_b.rack_get("k"));
         assert!(got.is_none() || asked < LEASE, "it was answered after {asked:?}");

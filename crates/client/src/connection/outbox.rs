@@ -14,15 +14,44 @@ const BATCH_BYTES: usize = 256 << 10;
 
 #[derive(Default)]
 pub(super) struct Outbox {
-    bytes: Vec<u8>,
-    batch: Option<(Open, View)>,
+    frames: Frames,
+    /// Gets for the node's rack gather apart. Among the others, each would end their batch.
+    for_rack: Frames,
     /// How often the buffer was taken. What was added in the present round has not left.
     pub round: u64,
 }
 
+#[derive(Default)]
+struct Frames {
+    bytes: Vec<u8>,
+    batch: Option<(Open, View)>,
+}
+
+impl Frames {
+    /// Where to append a request of at most `bytes`.
+    #[inline]
+    fn batch_for(&mut self, view: View, bytes: usize) -> &mut Vec<u8> {
+        let fits = |(batch, its_view): &(Open, View)| {
+            *its_view == view && batch.body_bytes(&self.bytes) + bytes <= BATCH_BYTES
+        };
+        if !self.batch.as_ref().is_some_and(fits) {
+            self.batch = Some((frame::begin(self.whole(), Kind::Batch, view), view));
+        }
+        &mut self.bytes
+    }
+
+    /// Ends the open batch.
+    fn whole(&mut self) -> &mut Vec<u8> {
+        if let Some((batch, _)) = self.batch.take() {
+            batch.finish(&mut self.bytes);
+        }
+        &mut self.bytes
+    }
+}
+
 impl Outbox {
     pub fn is_empty(&self) -> bool {
-        self.bytes.is_empty()
+        self.frames.bytes.is_empty() && self.for_rack.bytes.is_empty()
     }
 
     /// Appends a message, each of its requests under the next of `ids`, which is told if it is a call.
@@ -36,26 +65,20 @@ impl Outbox {
     ) {
         match message.body {
             Body::Operation(operation) => {
-                let fits = |(batch, its_view): &(Open, View)| {
-                    *its_view == view
-                        && batch.body_bytes(&self.bytes) + message.bytes <= BATCH_BYTES
-                };
-                if !self.batch.as_ref().is_some_and(fits) {
-                    self.end_batch();
-                    self.batch = Some((frame::begin(&mut self.bytes, Kind::Batch, view), view));
-                }
+                let frames = if view == View::RACK { &mut self.for_rack } else { &mut self.frames };
                 let operation = after_waiting(operation, first_sent);
-                Request { id: ids(is_call(operation)), session, operation }.encode(&mut self.bytes);
+                Request { id: ids(is_call(operation)), session, operation }
+                    .encode(frames.batch_for(view, message.bytes));
             }
             Body::Pipeline(requests) => {
-                self.end_batch();
-                let frame = frame::begin(&mut self.bytes, Kind::Pipeline, view);
+                let out = self.frames.whole();
+                let frame = frame::begin(out, Kind::Pipeline, view);
                 for Request { operation, .. } in requests_of(requests) {
                     let operation = after_waiting(operation, first_sent.take());
                     let id = ids(is_call(operation));
-                    Request { id, session, operation }.encode(&mut self.bytes);
+                    Request { id, session, operation }.encode(out);
                 }
-                frame.finish(&mut self.bytes);
+                frame.finish(out);
             }
             Body::Control(command) => {
                 self.add_command(ids(false), session, command.clone());
@@ -64,21 +87,15 @@ impl Outbox {
     }
 
     pub fn add_command(&mut self, id: RequestId, session: Session, command: Command) {
-        self.end_batch();
-        control::Request { id, session, command }.encode_frame(&mut self.bytes);
+        control::Request { id, session, command }.encode_frame(self.frames.whole());
     }
 
     /// Swaps the whole frames for the empty buffer `spare`.
     pub fn take(&mut self, spare: &mut Vec<u8>) {
-        self.end_batch();
-        std::mem::swap(&mut self.bytes, spare);
+        std::mem::swap(self.frames.whole(), spare);
+        spare.append(self.for_rack.whole());
+        self.for_rack.bytes.shrink_to(BATCH_BYTES);
         self.round += 1;
-    }
-
-    fn end_batch(&mut self) {
-        if let Some((batch, _)) = self.batch.take() {
-            batch.finish(&mut self.bytes);
-        }
     }
 }
 
