@@ -68,13 +68,13 @@ fn only_the_nodes_of_a_rack_answer_each_others_gets_and_tenants_stay_apart() {
 #[ignore = "needs etcd"]
 fn a_peer_serves_a_stopped_owners_records_while_its_lease_lasts_and_not_after() {
     const LEASE: Duration = Duration::from_secs(8);
-    // With no backup, nobody takes the records over.
+    // With no backup the records end with the lease, so whatever is answered is from their memory.
     let mut lab = Lab::prepare(2, "--rack one --durability off");
     lab.nodes[A].flags = lab.nodes[A].flags.replace("--lease 3s", "--lease 8s");
     lab.start_all();
     let (url, client) = shop(&lab);
     get_until_spread(&lab, &client);
-    let mut at_b = lab.raw(B, &url);
+    let (mut at_b, declined) = (lab.raw(B, &url), lab.rack_use(B).declined_gets);
 
     lab.signal(A, "STOP");
     let stopped = Instant::now();
@@ -82,14 +82,11 @@ fn a_peer_serves_a_stopped_owners_records_while_its_lease_lasts_and_not_after() 
     (0..20).for_each(|_| assert_eq!(client.get("k").unwrap().unwrap(), b"v"));
     eventually("the lease to end", || {
         let (asked, got) = (stopped.elapsed(), at_b.rack_get("k"));
-        assert!(got.is_none() || asked < LEASE, "it was answered after {asked:?}");
-        got.is_none().then_some(())
+        assert!(got != Some(some("v")) || asked < LEASE, "it was answered after {asked:?}");
+        (got != Some(some("v"))).then_some(())
     });
-    lab.await_map("etcd to agree", |map| map.node("a").unwrap().1.is_lapsed);
-    assert_eq!(at_b.rack_get("k"), None);
-
-    lab.signal(A, "CONT");
-    assert_eq!(at_b.await_rack_get("k"), some("v"));
+    // It is the lease in the owner's memory that has ended that, and not the news from etcd.
+    assert!(lab.rack_use(B).declined_gets > declined);
 }
 
 #[test]

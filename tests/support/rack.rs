@@ -28,7 +28,9 @@ impl Raw {
         let (mut all, mut unanswered) = (vec![None; keys.len()], keys.len());
         while unanswered > 0 {
             for (id, result) in self.next_frame()? {
-                *all.get_mut(id as usize - 1)? = match result {
+                // Any other id is that of the server's last word.
+                let got = all.get_mut(id as usize - 1)?;
+                *got = match result {
                     Ok(Value::Bytes(value)) => Some(Some(value)),
                     Ok(Value::None) => Some(None),
                     Err(ErrorKind::StaleView) => None,
