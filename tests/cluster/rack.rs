@@ -68,25 +68,27 @@ fn only_the_nodes_of_a_rack_answer_each_others_gets_and_tenants_stay_apart() {
 #[ignore = "needs etcd"]
 fn a_peer_serves_a_stopped_owners_records_while_its_lease_lasts_and_not_after() {
     const LEASE: Duration = Duration::from_secs(8);
-    // With no backup the records end with the lease, so whatever is answered is from their memory.
     let mut lab = Lab::prepare(2, "--rack one --durability off");
-    lab.nodes[A].flags = lab.nodes[A].flags.replace("--lease 3s", "--lease 8s");
+    for (node, lease) in [(A, "--lease 8s"), (B, "--lease 5m")] {
+        lab.nodes[node].flags = lab.nodes[node].flags.replace("--lease 3s", lease);
+    }
     lab.start_all();
     let (url, client) = shop(&lab);
     get_until_spread(&lab, &client);
-    let (mut at_b, declined) = (lab.raw(B, &url), lab.rack_use(B).declined_gets);
+    let mut at_b = lab.raw(B, &url);
 
     lab.signal(A, "STOP");
     let stopped = Instant::now();
+    // So that only the owner's memory can tell the peer when to stop.
+    lab.etcd.kill();
     assert_eq!(at_b.rack_get("k"), Some(some("v")));
     (0..20).for_each(|_| assert_eq!(client.get("k").unwrap().unwrap(), b"v"));
     eventually("the lease to end", || {
         let (asked, got) = (stopped.elapsed(), at_b.rack_get("k"));
-        assert!(got != Some(some("v")) || asked < LEASE, "it was answered after {asked:?}");
-        (got != Some(some("v"))).then_some(())
+        assert!(got.is_none() || asked < LEASE, "it was answered after {asked:?}");
+        got.is_none().then_some(())
     });
-    // It is the lease in the owner's memory that has ended that, and not the news from etcd.
-    assert!(lab.rack_use(B).declined_gets > declined);
+    assert_eq!((at_b.rack_get("k"), lab.rack_use(B).peers), (None, 1));
 }
 
 #[test]

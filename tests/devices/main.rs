@@ -8,6 +8,8 @@ mod support {
     pub mod guest;
     pub mod host;
     pub mod metrics;
+    pub mod rack;
+    pub mod raw;
     pub mod shell;
 }
 
@@ -16,3 +18,4 @@ mod dpdk_rig;
 mod dpdk_steering;
 mod fabric;
 mod harness;
+mod rack;

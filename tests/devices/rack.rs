@@ -12,7 +12,7 @@ use crate::support::rack::Registers;
 fn a_rack_reads_over_verbs_even_from_an_owner_that_is_stopped() {
     let guest = Guest::new().soft_roce().program(env!("CARGO_BIN_EXE_tenon")).program("etcd");
     guest.limit_s(600).run(|| {
-        let rack = format!("--rack one --rdma {}", Guest::RDMA_ADDRESS);
+        let rack = format!("--rack one --allow-plaintext --rdma {}", Guest::RDMA_ADDRESS);
         let flags = format!("--workers 1 --memory 128MiB --lease 60s {rack}");
         let mut cluster = Cluster::on_loopback(2, &flags);
         cluster.start_all();

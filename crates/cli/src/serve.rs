@@ -13,7 +13,8 @@ use serde_json::json;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use tenon_server::{
-    Bound, ClusterConfig, Config, DpdkError, JoinError, RackConfig, Server, StartError, Stopper, TlsFiles,
+    Bound, ClusterConfig, Config, DpdkError, JoinError, RackConfig, Server, StartError, Stopper,
+    TlsFiles,
 };
 
 use crate::failure::Misuse;
@@ -247,6 +248,7 @@ fn blame(error: StartError, config: &Config, given: &Given) -> anyhow::Error {
             (files.iter().find(names_it).map(std::slice::from_ref).unwrap_or_default(), false)
         }
         StartError::Join(JoinError::Name(setting, _)) => (std::slice::from_ref(setting), true),
+        StartError::Join(JoinError::RdmaPlaintext) => (&["rdma"], true),
         StartError::Join(JoinError::Rack(_)) => (&["rdma", "rack"], false),
         StartError::Join(JoinError::Lease) => (&["lease"], true),
         StartError::Join(JoinError::Unspecified(_)) => (&["listen"], true),
@@ -341,7 +343,7 @@ impl Flags {
                 );
             }
         }
-        // In a cluster it may be meant for etcd.
+        // In a cluster it may be meant for etcd, or for RDMA.
         if self.allow_plaintext && self.tls_cert.is_some() && self.etcd.is_none() {
             let [plain, tls] = ["allow-plaintext", "tls-cert"].map(|name| &given[name].source);
             bail!("{plain}: allow-plaintext cannot be used with tls-cert ({tls}); leave one out");

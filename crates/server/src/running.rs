@@ -22,7 +22,7 @@ use crate::rack::Rack;
 use crate::server::Plan;
 use crate::service::Tenon;
 use crate::tenants::Tenants;
-use crate::{Config, StartError};
+use crate::{Config, RackConfig, StartError};
 
 /// Those of the operator and of the tenant `default`.
 pub type Urls = [Url; 2];
@@ -51,6 +51,7 @@ pub struct Site {
 
 impl Site {
     pub fn new(config: Config, plan: Plan, folder: DataFolder) -> Result<Self, StartError> {
+        config.rack().map_or(Ok(()), RackConfig::try_out)?;
         let tier = config.shared_tier.as_deref().map(tenon_tier::open).transpose()?;
         Ok(Self { config, plan, folder, tier })
     }

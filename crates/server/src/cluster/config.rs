@@ -57,6 +57,9 @@ impl ClusterConfig {
         if let Some(rack) = self.rack.as_ref().filter(|rack| !is_name(&rack.name)) {
             return Err(JoinError::Name("rack", rack.name.clone()));
         }
+        if self.rack.as_ref().is_some_and(|rack| rack.rdma.is_some()) && !config.allow_plaintext {
+            return Err(JoinError::RdmaPlaintext);
+        }
         if config.listen.ip().is_unspecified() && config.advertise.is_none() {
             return Err(JoinError::Unspecified(config.listen));
         }

@@ -27,6 +27,11 @@ pub enum JoinError {
     /// The name of the `node`, or of its `rack`, is malformed.
     #[error("{1:?} cannot name a {0}; use 1 to 64 letters, digits, '-', '_' and '.'")]
     Name(&'static str, String),
+    /// The rack would use RDMA, and the network is not said to be trusted.
+    #[error(
+        "RDMA has no encryption, so its network would see records; give --allow-plaintext if you trust it"
+    )]
+    RdmaPlaintext,
     /// The node cannot offer its memory to its rack.
     #[error("cannot offer the node's memory to its rack: {0}")]
     Rack(String),

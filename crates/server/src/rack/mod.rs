@@ -8,6 +8,8 @@ mod pooled;
 mod roll;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::io;
 use std::net::IpAddr;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
@@ -17,7 +19,7 @@ use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock};
 use tenon_cluster::StoreId;
-use tenon_fabric::{Backend, Host};
+use tenon_fabric::{Backend, Host, new_region};
 use tenon_protocol::RackShare;
 use tenon_protocol::cluster::RackUse;
 use tenon_store::engine::rack::Sharing;
@@ -45,6 +47,18 @@ pub struct RackConfig {
 impl RackConfig {
     fn backend(&self) -> Backend {
         self.rdma.map_or(Backend::SharedMemory, Backend::Verbs)
+    }
+
+    fn offer(&self, regions: io::Result<Vec<File>>) -> Result<Host, JoinError> {
+        let regions = regions.map_err(|cause| JoinError::Rack(cause.to_string()))?;
+        Host::open(&self.backend(), regions).map_err(|cause| JoinError::Rack(cause.to_string()))
+    }
+
+    /// Finds out that a device is missing before the node has joined its cluster. A device serves only
+    /// the credentials that opened it, so give privileges up first.
+    pub(crate) fn try_out(&self) -> Result<(), JoinError> {
+        let region = new_region("trial", 4096).map_err(io::Error::other);
+        self.offer(region.map(|region| vec![region])).map(drop)
     }
 
     pub(crate) fn sharing(&self) -> Sharing {
@@ -92,9 +106,7 @@ impl Rack {
             folder.remove_note(OFFERED);
             return Ok(None);
         };
-        let failed = |cause: &dyn std::error::Error| JoinError::Rack(cause.to_string());
-        let regions = cluster.node.store().regions().map_err(|cause| failed(&cause))?;
-        let host = Host::open(&rack.backend(), regions).map_err(|cause| failed(&cause))?;
+        let host = rack.offer(cluster.node.store().regions())?;
         folder.write_note(OFFERED, cluster.own_lease().as_millis())?;
         let (neighbours, troubled, roll, pooled_gets, peer_gets, declined_gets) =
             Default::default();
