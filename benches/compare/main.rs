@@ -36,7 +36,7 @@ use crate::lab::Lab;
 
 type Measure = fn(&Lab) -> Result<()>;
 
-const MEASURES: [(&str, Measure); 44] = [
+const MEASURES: &[(&str, Measure)] = &[
     ("calls", speed::calls),
     ("plain", speed::plain),
     ("uniform", speed::uniform),
@@ -81,6 +81,7 @@ const MEASURES: [(&str, Measure); 44] = [
     ("cluster-cold", cluster::cold),
     ("cluster-ranges", cluster::ranges),
     ("cluster-failover", cluster::failover),
+    ("rack", cluster::rack::gets),
 ];
 
 #[derive(Parser)]
@@ -112,7 +113,7 @@ fn main() -> Result<()> {
         |filter: &str, name: &str| name == filter || !is_name(filter) && name.contains(filter);
     let wanted = |name: &str| filters.is_empty() || filters.iter().any(|it| picks(it, name));
     let chosen: Vec<_> = MEASURES.iter().filter(|(name, _)| wanted(name)).collect();
-    let names = MEASURES.map(|(name, _)| name).join(", ");
+    let names = Vec::from_iter(MEASURES.iter().map(|(name, _)| *name)).join(", ");
     ensure!(!chosen.is_empty(), "no measure has such a name; they are: {names}");
 
     let lab = Lab::new(shrink)?;

@@ -115,6 +115,12 @@ pub struct Measured {
 }
 
 impl Measured {
+    /// One run.
+    pub fn of(bench: &Bench, server: &Server, unit: Unit) -> Result<Self> {
+        let (report, server_share) = server.cpu_share(|| bench.measure())?;
+        Ok(Self::new(&report, server_share, unit))
+    }
+
     fn new(report: &Report, server_share: f64, unit: Unit) -> Self {
         let figure = match unit {
             Unit::Thousands => report.ops_per_sec / 1e3,
@@ -171,8 +177,7 @@ pub fn take_turns<const N: usize>(loaded: &[(Bench, Server)], unit: Unit) -> Res
     let mut runs = [(); N].map(|()| Vec::new());
     for _ in 0..ROUNDS {
         for ((bench, server), runs) in loaded.iter().zip(&mut runs) {
-            let (report, server_share) = server.cpu_share(|| bench.measure())?;
-            runs.push(Measured::new(&report, server_share, unit));
+            runs.push(Measured::of(bench, server, unit)?);
         }
     }
     Ok(runs.map(|runs| median(runs, |run| run.figure)))

@@ -159,3 +159,14 @@ fn no_read_is_torn_or_stale_under_cleaning_growth_eviction_moves_and_deaths() {
         lab.await_peer_gets(A, 5000);
     });
 }
+
+#[test]
+#[ignore = "needs etcd"]
+fn a_plan_takes_the_time_of_a_remote_read_from_a_running_rack() {
+    let mut lab = Lab::prepare(2, "--rack one --durability off");
+    lab.start_all();
+    eventually("the peers", || (lab.rack_use(A).peers + lab.rack_use(B).peers == 2).then_some(()));
+    let plan = lab.ok("plan --nodes 8 --rack-size 2 --zipf 0.99 --writes 0 --records 1M --measure");
+    let line = plan.lines().find(|line| line.starts_with("remote read"));
+    assert!(line.unwrap().contains("(measured"), "{plan}");
+}

@@ -2,6 +2,7 @@
 
 mod nodes;
 mod plot;
+pub mod rack;
 mod valkey;
 
 use std::time::{Duration, Instant};

@@ -65,6 +65,10 @@ impl Nodes {
         Ok(ordered.elapsed())
     }
 
+    pub fn server(&self, name: &str) -> &Server {
+        &self.servers.iter().find(|(own, _)| *own == name).expect("it was started").1
+    }
+
     pub fn usage(&self, name: &str) -> Result<NodeUse> {
         let mut nodes = self.operator.cluster_status(&[])?.nodes.into_iter();
         nodes.find(|it| it.name == name).and_then(|it| it.usage).context("a node does not answer")

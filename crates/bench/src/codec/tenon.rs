@@ -13,6 +13,7 @@ const FRAME_BYTES: usize = 256 << 10;
 
 #[derive(Default)]
 pub struct TenonCodec {
+    pub view: View,
     sending: Option<Open>,
     /// What is left of the frame being decoded, all of which has arrived.
     unread_bytes: usize,
@@ -24,7 +25,7 @@ impl TenonCodec {
     pub(super) fn open_frame(&mut self, out: &mut Vec<u8>, kind: Kind) {
         if self.sending.as_ref().is_none_or(|frame| frame.body_bytes(out) > FRAME_BYTES) {
             self.seal(out);
-            self.sending = Some(frame::begin(out, kind, View::ANY));
+            self.sending = Some(frame::begin(out, kind, self.view));
         }
     }
 

@@ -59,6 +59,9 @@ impl<W: Workload> Job for W {
             Target::Tenon(tenants) if plan.options.follow && plan.phase == Phase::Measure => {
                 follow::drive(&*self, tenants, plan)
             }
+            Target::Tenon(tenants) if plan.options.peer && plan.phase == Phase::Measure => {
+                spin::drive(&*self, plan, |some| tenants.connect_to_peers(some))
+            }
             Target::Tenon(tenants) => match (&plan.options.door, plan.phase) {
                 (Some(door), Phase::Measure) => spin::drive(&*self, plan, |one| {
                     tenants.connect_door(door, one[0]).map(|it| Opened::alone(one, it))

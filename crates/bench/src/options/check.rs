@@ -45,6 +45,10 @@ impl Options {
             via == Via::Call || !matches!(workload, Mixed | Ratelimit | Queue | Leaderboard),
             "this workload is made of calls; use --via call"
         );
+        ensure!(
+            !self.peer || (workload, via) == (C, Via::Plain),
+            "a peer answers only gets; use --workload c and --via plain"
+        );
         ensure!(self.order == 1 || workload == Aggregate, "--order needs --workload aggregate");
         ensure!(
             self.resp.is_none() && self.door.is_none()

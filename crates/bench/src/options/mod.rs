@@ -116,6 +116,10 @@ pub struct Options {
     #[arg(long, conflicts_with_all = ["client", "door", "resp", "echo", "tenant_per_batch"])]
     pub follow: bool,
 
+    /// In a rack: send all gets to another node than their owner; with --workload c
+    #[arg(long, conflicts_with_all = ["client", "follow", "door", "resp", "echo"])]
+    pub peer: bool,
+
     /// Measure through the server's Redis door, at this address
     #[arg(long, value_name = "HOST:PORT", conflicts_with_all = ["client", "resp", "echo"])]
     pub door: Option<String>,

@@ -6,6 +6,7 @@ use anyhow::{Context, Result, ensure};
 use tenon_client::Tls;
 use tenon_client::blocking::Client;
 use tenon_protocol::control::{self, Command, OPERATOR};
+use tenon_protocol::frame::View;
 use tenon_protocol::{ErrorKind, RequestId, Routes, Session, Url};
 
 use super::{Opened, resp};
@@ -92,9 +93,35 @@ impl Tenants {
 
     /// Opens a connection to each node that owns any of `tenants`, and gives each with its tenants.
     pub fn connect(&self, tenants: Vec<u32>) -> Result<Vec<Opened<TenonCodec>>> {
+        self.connect_by(tenants, |tenant| self.address_of(tenant))
+    }
+
+    /// The same to another node in the rack of each owner.
+    pub fn connect_to_peers(&self, tenants: Vec<u32>) -> Result<Vec<Opened<TenonCodec>>> {
+        let peer_of = |tenant| {
+            let (address, nodes) = (self.address_of(tenant)?, self.routes(tenant)?.nodes);
+            let rack =
+                nodes.iter().find(|it| it.address == address).and_then(|it| it.rack.as_ref());
+            let peer = nodes
+                .iter()
+                .find(|it| it.address != address && rack.is_some() && it.rack.as_ref() == rack);
+            let missing =
+                || format!("the node at {address} has no peer; start two with one --rack");
+            peer.map(|peer| peer.address.clone()).with_context(missing)
+        };
+        let mut opened = self.connect_by(tenants, peer_of)?;
+        opened.iter_mut().for_each(|it| it.codec.view = View::RACK);
+        Ok(opened)
+    }
+
+    fn connect_by(
+        &self,
+        tenants: Vec<u32>,
+        address_of: impl Fn(u32) -> Result<String>,
+    ) -> Result<Vec<Opened<TenonCodec>>> {
         let mut by_node = BTreeMap::<_, Vec<_>>::new();
         for tenant in tenants {
-            by_node.entry(self.address_of(tenant)?).or_default().push(tenant);
+            by_node.entry(address_of(tenant)?).or_default().push(tenant);
         }
         by_node.into_iter().map(|(address, tenants)| self.connect_to(&address, tenants)).collect()
     }

@@ -43,6 +43,7 @@ pub fn run(target: &Target) -> Result<Measured> {
     output::note("measuring service times, with a tenant that is removed afterwards");
     let nodes = nodes(target, &operator)?;
     let (local_read, workers) = service_time(&mut bench, WorkloadName::C, &nodes)?;
+    let remote_read = remote_read(&mut bench, &nodes)?;
     let (write, _) = service_time(&mut bench, WorkloadName::Overwrite, &nodes)?;
     bench.clean_up()?;
     // The benchmark caught these in order to clean up. From here on they may end the process again.
@@ -51,10 +52,24 @@ pub fn run(target: &Target) -> Result<Measured> {
     }
     Ok(Measured {
         local_read: Some(local_read),
-        remote_read: None,
+        remote_read,
         write: Some(write),
         workers: Some(workers),
     })
+}
+
+/// Only a rack can tell.
+fn remote_read(bench: &mut Bench, nodes: &[Client]) -> Result<Option<f64>> {
+    let routes = nodes.first().map(Client::routes).transpose()?;
+    if routes.iter().flat_map(|it| &it.nodes).all(|node| node.rack.is_none()) {
+        return Ok(None);
+    }
+    bench.change(|options| options.peer = true);
+    let measured = service_time(bench, WorkloadName::C, nodes);
+    bench.change(|options| options.peer = false);
+    let unmeasured =
+        |cause: &_| output::note(format!("warning: no remote read was measured: {cause:#}"));
+    Ok(measured.inspect_err(unmeasured).ok().map(|(time, _)| time))
 }
 
 /// The one server, or each node that answers, since a cluster may put the tenant on any.
