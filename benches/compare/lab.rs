@@ -242,6 +242,11 @@ impl Server {
     }
 }
 
+/// Loads the workload that `flags` name into the Tenon of this operator, and by the way that its URL names.
+pub fn load_at(operator: &Url, flags: &str) -> Result<Bench> {
+    Ok(Bench::load(&options(flags)?, Some(operator))?.without_clean_up())
+}
+
 /// Loads the workload that `flags` name into tenants that exist.
 pub fn load_into(tenants: &[Url], flags: &str) -> Result<Bench> {
     Bench::load_into(&options(&format!("--tenants {} {flags}", tenants.len()))?, tenants)

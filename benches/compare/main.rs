@@ -7,6 +7,7 @@
 mod by_size;
 mod cluster;
 mod cold;
+mod datagrams;
 mod disk;
 mod door;
 mod durable;
@@ -75,6 +76,7 @@ const MEASURES: &[(&str, Measure)] = &[
     ("door-mget", door::many_reads),
     ("door-connections", door::connections),
     ("door-large", door::large_values),
+    ("udp", datagrams::kernel),
     ("metrics", metrics::cost),
     ("cluster-move", cluster::half),
     ("cluster-load", cluster::under_load),

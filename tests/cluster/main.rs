@@ -14,6 +14,7 @@ mod support {
 mod alone;
 mod backups;
 mod catalog;
+mod datagrams;
 mod door;
 mod lab;
 #[expect(dead_code, reason = "the door's tests use the rest")]

@@ -16,6 +16,7 @@
 
 mod bench;
 mod codec;
+mod datagrams;
 mod driver;
 mod exchange;
 mod interrupt;

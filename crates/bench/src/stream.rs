@@ -1,7 +1,7 @@
 //! The bytes of a TCP connection that never blocks, with or without TLS.
 
 use std::io::{self, ErrorKind, Read, Write};
-use std::net::{TcpStream, ToSocketAddrs};
+use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -27,6 +27,10 @@ impl Stream {
         let tls = tls.map(|tls| tls.connect_blocking(&mut tcp)).transpose()?.map(Box::new);
         tcp.set_nonblocking(true)?;
         Ok(Self { tcp, tls })
+    }
+
+    pub fn server(&self) -> io::Result<SocketAddr> {
+        self.tcp.peer_addr()
     }
 
     pub fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {

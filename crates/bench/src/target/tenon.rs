@@ -1,6 +1,7 @@
 //! A run's own tenants on a Tenon server: making them, signing in as them and removing them.
 
 use std::collections::BTreeMap;
+use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use tenon_client::Tls;
@@ -179,6 +180,16 @@ impl Tenants {
                 }
                 Ok((unanswered == 0).then_some(()))
             })?;
+        }
+        if self.urls[0].is_udp {
+            let (command, began) = (Command::OpenChannel, Instant::now());
+            control::Request { id: RequestId(0), session: Session(0), command }
+                .encode_frame(&mut socket.output);
+            let offer = socket.exchange(timeout, |input| {
+                let reply = codec.reply(input)?;
+                Ok(reply.map(|it| it.result().and_then(control::decode_answer)).transpose()?)
+            })?;
+            socket.use_datagrams(&offer, began.elapsed())?;
         }
         Ok(Opened { tenants, socket, codec })
     }

@@ -1,7 +1,7 @@
 //! A connection's datagram channel: the socket and the timer around the protocol's state machine.
 
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
@@ -50,13 +50,8 @@ impl Alarm {
 impl Datagrams {
     /// `server` is where the connection goes.
     pub async fn open(offer: &Offer, server: SocketAddr, round_trip: Duration) -> io::Result<Self> {
-        let address = offer.address(server);
-        let any: IpAddr = if address.is_ipv4() {
-            Ipv4Addr::UNSPECIFIED.into()
-        } else {
-            Ipv6Addr::UNSPECIFIED.into()
-        };
-        let socket = UdpSocket::bind((any, 0)).await?;
+        let (own, address) = offer.addresses(server);
+        let socket = UdpSocket::bind(own).await?;
         socket.connect(address).await?;
         socket.writable().await?;
         let end = ClientEnd::new(offer, round_trip);
@@ -68,7 +63,7 @@ impl Datagrams {
     pub fn send(&self, frames: &mut Vec<u8>) {
         let State { end, out, .. } = &mut *self.state.lock();
         end.send(frames, Instant::now(), out);
-        self.flush(out);
+        out.send_burst(|datagram| self.socket.try_send(datagram));
         std::mem::swap(frames, &mut out.stream);
     }
 
@@ -91,7 +86,7 @@ impl Datagrams {
                 let now = Instant::now().max(alarm.0.deadline().into_std());
                 end.wake(now, shared.state.lock().ledger.is_owed(), out);
             }
-            self.flush(out);
+            out.send_burst(|datagram| self.socket.try_send(datagram));
             if !out.stream.is_empty() {
                 shared.queued.notify_one();
             }
@@ -112,12 +107,6 @@ impl Datagrams {
                 return Poll::Ready(replies_in(message).map(Bytes::copy_from_slice));
             }
         }
-    }
-
-    /// A datagram that the socket does not take is lost like any other.
-    fn flush(&self, out: &mut Output) {
-        out.burst.iter().for_each(|((), datagram)| _ = self.socket.try_send(datagram));
-        out.burst.clear();
     }
 }
 

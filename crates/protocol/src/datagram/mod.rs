@@ -71,11 +71,12 @@ pub struct Offer {
 }
 
 impl Offer {
-    /// Where a client sends whose connection goes to `server`.
-    pub fn address(&self, mut server: SocketAddr) -> SocketAddr {
+    /// What a client whose connection goes to `server` binds its UDP socket to, and where it sends.
+    pub fn addresses(&self, mut server: SocketAddr) -> (SocketAddr, SocketAddr) {
         self.host.into_iter().for_each(|host| server.set_ip(host));
         server.set_port(self.port);
-        server
+        let any = if server.is_ipv4() { IpAddr::from([0; 4]) } else { IpAddr::from([0u8; 16]) };
+        ((any, 0).into(), server)
     }
 }
 
@@ -91,6 +92,14 @@ pub struct Output<P = ()> {
     pub stream: Vec<u8>,
     /// How many of the datagrams have repeated a message.
     pub resent: u64,
+}
+
+impl Output {
+    /// Hands each datagram to `send`, and forgets it. One that fails is lost like any other.
+    pub fn send_burst<T>(&mut self, mut send: impl FnMut(&[u8]) -> T) {
+        self.burst.iter().for_each(|((), datagram)| _ = send(datagram));
+        self.burst.clear();
+    }
 }
 
 impl<P> Default for Output<P> {
