@@ -12,11 +12,14 @@ use tenon_protocol::datagram::Output;
 use crate::pool::Crew;
 use crate::reader::Reader;
 use crate::station::Counters;
-use crate::{Intake, Path, Port, Service, Task};
+use crate::{BURST_DATAGRAMS, Intake, Path, Port, Service, Task};
 
 /// A queue with no descriptor is polled without a break for this long after a datagram, and then this often.
 const VIGIL: Duration = Duration::from_millis(100);
 const NAP: Duration = Duration::from_millis(1);
+
+/// One with a descriptor is polled too for this long, which finds the next datagram a system call sooner.
+const SHORT_VIGIL: Duration = Duration::from_micros(100);
 
 /// Only the worker itself adds to it.
 #[derive(Default)]
@@ -60,7 +63,7 @@ impl<S: Service> Receiver<S> {
 
     /// When the worker must look at its queue again, even if nothing wakes it.
     pub fn next_poll(&self, now: Instant) -> Option<Instant> {
-        let is_vigilant = || now.saturating_duration_since(self.last_heard) < VIGIL;
+        let is_vigilant = || now < self.last_heard + VIGIL;
         match self.is_polled {
             true => Some(if is_vigilant() { now } else { now + NAP }),
             false => self.is_readable.then_some(now),
@@ -71,16 +74,17 @@ impl<S: Service> Receiver<S> {
     /// behind. Returns whether there was any.
     pub fn receive(
         &mut self,
-        is_busy: bool,
+        (now, is_busy): (Instant, bool),
         reader: &mut Reader<S>,
         tasks: &mut Vec<Task<S>>,
         out: &mut Output<Path>,
     ) -> bool {
         let mut count = 0;
-        if self.is_polled || self.is_readable {
+        if self.is_polled || self.is_readable || now < self.last_heard + SHORT_VIGIL {
             (count, self.is_readable) = self.take_burst(self.worker, reader, tasks, out);
             // Looking at a polled queue costs next to nothing, so it is worth it on less evidence.
-            let is_behind = self.is_readable || (self.is_polled && (is_busy || count > 0));
+            let is_behind =
+                count == BURST_DATAGRAMS as u64 || (self.is_polled && (is_busy || count > 0));
             let flag = &self.crew.channels.is_behind[self.worker];
             if flag.load(Relaxed) != is_behind {
                 flag.store(is_behind, Relaxed);

@@ -135,7 +135,7 @@ impl<S: Service> Worker<S> {
                 self.lookout.note_idle(Instant::now());
             }
             self.held.release(&self.crew.service, &mut self.replies, false);
-            has_worked = self.receive_datagrams(has_worked)
+            has_worked = self.receive_datagrams(now, has_worked)
                 | self.reader.receive(&mut self.runnable)
                 | self.run_tasks();
             has_worked |= self.reader.forgive();
@@ -168,14 +168,18 @@ impl<S: Service> Worker<S> {
     }
 
     /// Takes one burst, so that no flood keeps it from its connections. Returns whether there was any.
-    fn receive_datagrams(&mut self, is_busy: bool) -> bool {
+    fn receive_datagrams(&mut self, now: Instant, is_busy: bool) -> bool {
         let (Some(receiver), Some(transmitter)) =
             (&mut self.receiver, &mut self.replies.transmitter)
         else {
             return false;
         };
-        let has_any =
-            receiver.receive(is_busy, &mut self.reader, &mut self.runnable, &mut transmitter.out);
+        let has_any = receiver.receive(
+            (now, is_busy),
+            &mut self.reader,
+            &mut self.runnable,
+            &mut transmitter.out,
+        );
         transmitter.flush();
         has_any
     }

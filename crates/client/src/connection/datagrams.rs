@@ -10,7 +10,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use tenon_protocol::datagram::{ClientEnd, MOST_BYTES, Offer, Output};
 use tenon_protocol::frame::{self, Kind};
-use tokio::io::ReadBuf;
+use tokio::io::{Interest, ReadBuf};
 use tokio::net::UdpSocket;
 use tokio::time::{Sleep, sleep};
 
@@ -93,6 +93,13 @@ impl Datagrams {
             replies
         })
         .await
+    }
+
+    /// Spares the read that would find the socket empty, when no other reply is owed. Anything that is
+    /// there after all is read with the next datagram.
+    pub fn expect_no_more(&self) {
+        let empty = || Err::<(), _>(io::ErrorKind::WouldBlock.into());
+        _ = self.socket.try_io(Interest::READABLE, empty);
     }
 
     /// The task's budget bounds the loop.

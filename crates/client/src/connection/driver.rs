@@ -112,6 +112,9 @@ impl Driver {
         loop {
             let replies = datagrams.next(&mut alarm, &self.0).await;
             self.note_bytes();
+            if self.0.state.lock().ledger.len() == 1 {
+                datagrams.expect_no_more();
+            }
             if let Err(cause) = self.deliver(replies, &mut released) {
                 return cause;
             }

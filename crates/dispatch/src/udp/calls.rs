@@ -74,14 +74,15 @@ impl Inbox {
         header.msg_controllen = size_of::<Control>() as _;
     }
 
-    /// Shows `take` what waits at a socket that is `bound` there, and returns how many that were.
+    /// Shows `take` up to `most` datagrams from a socket that is `bound` there, and returns how many.
     /// A datagram that is too long comes cut short, and so fails its check.
     pub fn receive(
         &mut self,
         (socket, bound): (&Socket, SocketAddr),
+        most: usize,
         take: &mut dyn FnMut(Path, &[u8]),
     ) -> io::Result<usize> {
-        let (headers, room) = (self.headers.as_mut_ptr(), BURST_DATAGRAMS as _);
+        let (headers, room) = (self.headers.as_mut_ptr(), most.min(BURST_DATAGRAMS) as _);
         // SAFETY: there are that many headers, and each points at buffers of the sizes that it states.
         let count = checked(unsafe {
             libc::recvmmsg(socket.as_raw_fd(), headers, room, 0, ptr::null_mut())

@@ -3,13 +3,16 @@
 #[allow(unsafe_code, reason = "no library gives `sendmmsg` a source address for each datagram")]
 mod calls;
 
+use std::mem::MaybeUninit;
 use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::{fmt, io};
 
+use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
 use rustix::net::sockopt::{self, Ipv4PathMtuDiscovery, Ipv6PathMtuDiscovery};
+use rustix::net::{RecvFlags, recvfrom};
 use socket2::{Domain, Socket, Type};
 use tenon_protocol::datagram::MOST_BYTES;
 
@@ -23,7 +26,17 @@ const BUFFER_BYTES: usize = 4 << 20;
 /// bytes name.
 pub struct UdpPort {
     address: SocketAddr,
-    queues: Vec<(Socket, Mutex<Inbox>)>,
+    queues: Vec<Queue>,
+}
+
+struct Queue {
+    socket: Socket,
+    reading: CachePadded<Mutex<Reading>>,
+}
+
+struct Reading {
+    inbox: Inbox,
+    was_empty: bool,
 }
 
 impl UdpPort {
@@ -37,12 +50,26 @@ impl UdpPort {
             socket.bind(&address.into())?;
             socket.set_reuse_port(true)?;
             address = socket.local_addr()?.as_socket().expect("it is an IP socket");
-            queues.push((socket, Mutex::new(Inbox::new())));
+            let reading = Mutex::new(Reading { inbox: Inbox::new(), was_empty: true }).into();
+            queues.push(Queue { socket, reading });
         }
-        if let [(first, _), _, ..] = &queues[..] {
-            calls::steer_by_first_bytes(first)?;
+        if let [first, _, ..] = &queues[..] {
+            calls::steer_by_first_bytes(&first.socket)?;
         }
         Ok(Self { address, queues })
+    }
+
+    /// Whether each datagram's local address must be asked for and given, which the plain calls cannot do.
+    fn is_wildcard(&self) -> bool {
+        self.address.ip().is_unspecified()
+    }
+
+    fn receive_one(&self, socket: &Socket, take: &mut dyn FnMut(Path, &[u8])) -> io::Result<()> {
+        let mut room = [MaybeUninit::uninit(); MOST_BYTES];
+        let ((bytes, _), _, from) = recvfrom(socket, &mut room, RecvFlags::empty())?;
+        let peer = from.ok_or(io::ErrorKind::InvalidData)?.try_into()?;
+        take(Path { peer, local: self.address, link: [0; 6] }, bytes);
+        Ok(())
     }
 }
 
@@ -71,22 +98,32 @@ impl Port for UdpPort {
     }
 
     fn descriptor(&self, queue: usize) -> Option<BorrowedFd<'_>> {
-        Some(self.queues[queue].0.as_fd())
+        Some(self.queues[queue].socket.as_fd())
     }
 
     fn receive(&self, queue: usize, take: &mut dyn FnMut(Path, &[u8])) -> bool {
-        let (socket, inbox) = &self.queues[queue];
-        let Some(mut inbox) = inbox.try_lock() else { return true };
-        match inbox.receive((socket, self.address), take) {
-            Ok(count) => count == BURST_DATAGRAMS,
-            Err(cause) => cause.kind() == io::ErrorKind::Interrupted,
-        }
+        let Queue { socket, reading } = &self.queues[queue];
+        let Some(mut reading) = reading.try_lock() else { return true };
+        let Reading { inbox, was_empty } = &mut *reading;
+        // What comes to an empty queue is most likely alone, and looking for more would only delay it.
+        let room = if *was_empty { 1 } else { BURST_DATAGRAMS };
+        let outcome = match room == 1 && !self.is_wildcard() {
+            true => self.receive_one(socket, take).map(|()| 1),
+            false => inbox.receive((socket, self.address), room, take),
+        };
+        *was_empty = outcome.is_err();
+        outcome
+            .map_or_else(|cause| cause.kind() != io::ErrorKind::WouldBlock, |count| count == room)
     }
 
     fn send(&self, queue: usize, burst: &Burst) {
-        let mut datagrams = burst.iter();
+        let (socket, mut datagrams) = (&self.queues[queue].socket, burst.iter());
+        if datagrams.len() == 1 && !self.is_wildcard() {
+            return datagrams
+                .for_each(|(path, bytes)| _ = socket.send_to(bytes, &path.peer.into()));
+        }
         while datagrams.len() > 0 {
-            calls::send((&self.queues[queue].0, self.address), &mut datagrams);
+            calls::send((socket, self.address), &mut datagrams);
         }
     }
 }
