@@ -5,14 +5,16 @@
 //! | worker | channel | version | type | packet | echo | floor | bits | number | a frame ... | tag
 //! ```
 //!
-//! The tag is AES-128-GMAC of all before it. Its nonce is the sender's side and the packet's number,
-//! so no nonce comes twice under one key, and no datagram is good in the other direction.
+//! The tag is the one that AES-128-GCM gives all before it. Its nonce is the sender's side and the packet's
+//! number, so no nonce is sent twice under one key, and no datagram is good in the other direction.
 
+use arrayvec::ArrayVec;
 use ring::aead::{AES_128_GCM, Aad, LessSafeKey, Nonce, Tag, UnboundKey};
 use serde::{Deserialize, Serialize};
+use subtle::ConstantTimeEq;
 
-use super::Key;
 use super::window::Window;
+use super::{Key, MOST_BYTES};
 use crate::frame::VERSION;
 use crate::reader::Reader;
 
@@ -102,9 +104,8 @@ impl Seal {
             out.extend_from_slice(&field.to_le_bytes());
         }
         out.extend_from_slice(frame);
-        let (nonce, signed) = (nonce(self.side, packet.number), Aad::from(&out[start..]));
-        let tag = self.key.seal_in_place_separate_tag(nonce, signed, &mut []);
-        out.extend_from_slice(tag.expect("a datagram is short").as_ref());
+        let tag = self.tag((self.side, packet.number), &out[start..]);
+        out.extend_from_slice(tag.expect("frames are cut to fit").as_ref());
     }
 
     /// Gives a packet only if the other end has written it.
@@ -126,15 +127,18 @@ impl Seal {
             Side::Client => Side::Server,
             Side::Server => Side::Client,
         };
-        let (nonce, signed) = (nonce(sender, number), Aad::from(signed));
-        self.key.open_in_place_separate_tag(nonce, signed, Tag::from(*tag), &mut [], 0..).ok()?;
-        Some(Packet { number, echo, taken, asks: kind & ASKS != 0, content })
+        let is_authentic = bool::from(self.tag((sender, number), signed)?.as_ref().ct_eq(tag));
+        is_authentic.then_some(Packet { number, echo, taken, asks: kind & ASKS != 0, content })
     }
-}
 
-fn nonce(sender: Side, packet: u64) -> Nonce {
-    let mut nonce = [0; 12];
-    nonce[0] = sender as u8;
-    nonce[4..].copy_from_slice(&packet.to_le_bytes());
-    Nonce::assume_unique_for_key(nonce)
+    /// Encrypting a copy and throwing it away is three times as fast, for a full datagram, as passing
+    /// the bytes as associated data, which ring hashes a block at a time.
+    fn tag(&self, (sender, packet): (Side, u64), signed: &[u8]) -> Option<Tag> {
+        let (mut nonce, mut copy) = ([0; 12], ArrayVec::<u8, MOST_BYTES>::new());
+        nonce[0] = sender as u8;
+        nonce[4..].copy_from_slice(&packet.to_le_bytes());
+        copy.try_extend_from_slice(signed).ok()?;
+        let nonce = Nonce::assume_unique_for_key(nonce);
+        self.key.seal_in_place_separate_tag(nonce, Aad::empty(), &mut copy).ok()
+    }
 }
