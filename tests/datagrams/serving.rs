@@ -139,11 +139,17 @@ fn the_command_line_and_the_load_generator_speak_datagrams() {
     assert_eq!(shell.ok(&format!("--url {tenant} get greeting")).trim(), "hello");
 
     let witness = tenon_client::blocking::Client::connect(&operator.to_string()).unwrap();
-    let sent = || witness.server_info().unwrap().workers.iter().map(|it| it.datagrams.sent).sum();
+    let received = || -> u64 {
+        witness.server_info().unwrap().workers.iter().map(|it| it.datagrams.received).sum()
+    };
     let run = "bench --quiet --records 500 --warmup 0s --duration 300ms --stall-timeout 2m";
     for flags in ["--depth 1", "--workload a --tenants 3", "--value-size 4KiB", "--client"] {
-        let before: u64 = sent();
-        shell.ok(&format!("--url {operator} {run} --connections 2 {flags}"));
-        assert!(sent() > before, "{flags}");
+        // More than a client sends before it gives up. A busy machine may spoil a run.
+        let uses_datagrams = |_| {
+            let before = received();
+            shell.ok(&format!("--url {operator} {run} --connections 2 {flags}"));
+            received() > before + 200
+        };
+        assert!((0..20).any(uses_datagrams), "{flags}");
     }
 }
