@@ -3,7 +3,7 @@
 use std::fmt;
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, ExitStatus};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
@@ -14,6 +14,7 @@ use tenon_bench::{Bench, Interrupt, Options};
 use tenon_client::blocking::Client;
 use tenon_protocol::Url;
 
+use crate::host::Host;
 use crate::process::{Process, free_address};
 use crate::valkey;
 
@@ -140,6 +141,23 @@ impl Lab {
     pub fn serve_on(&self, cores: &[usize], data: &Path, flags: &str) -> Result<Server> {
         let (process, address) = self.on_cores(cores, || serve(data, flags))?;
         Ok(Server { kind: Kind::Tenon, address, process, data: data.into() })
+    }
+
+    /// Starts Tenon with one worker and persistence off, on a host of its own.
+    pub fn start_on(&self, host: &Host, flags: &[&str]) -> Result<Server> {
+        let address = host.free_address().to_string();
+        let mut command = host.command(env!("CARGO_BIN_EXE_tenon"));
+        command.args(["serve", "--listen", &address, "--data", DATA, "--allow-plaintext"]);
+        command.args(["--workers", "1", "--durability", "off"]).args(flags);
+        let (process, _) =
+            self.on_cores(&[self.server_core], || Process::start(command, "ready on"))?;
+        Ok(Server { kind: Kind::Tenon, address, process, data: DATA.into() })
+    }
+
+    /// Has `command`, which starts this program, run one measure on the same cores and at the same size.
+    pub fn run_again(&self, mut command: Command, measure: &str) -> Result<ExitStatus> {
+        command.args(["--bench", measure, "--shrink", &self.shrink.to_string()]);
+        self.on_cores(&[self.server_core, self.generator_core], || Ok(command.status()?))
     }
 
     /// Starts a killed server again, and waits until it is ready.

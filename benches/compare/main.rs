@@ -13,6 +13,9 @@ mod door;
 mod durable;
 mod echo;
 mod fairness;
+#[expect(dead_code, reason = "tests use the rest")]
+#[path = "../../tests/support/host.rs"]
+mod host;
 mod lab;
 mod memory;
 mod metrics;
@@ -77,6 +80,7 @@ const MEASURES: &[(&str, Measure)] = &[
     ("door-connections", door::connections),
     ("door-large", door::large_values),
     ("udp", datagrams::kernel),
+    ("dpdk", datagrams::dpdk),
     ("metrics", metrics::cost),
     ("cluster-move", cluster::half),
     ("cluster-load", cluster::under_load),
@@ -119,8 +123,11 @@ fn main() -> Result<()> {
     ensure!(!chosen.is_empty(), "no measure has such a name; they are: {names}");
 
     let lab = Lab::new(shrink)?;
-    println!("{lab}\n");
-    table::print_heading();
+    // There it goes on with its parent's table.
+    if !host::Network::is_inside() {
+        println!("{lab}\n");
+        table::print_heading();
+    }
     for (name, measure) in chosen {
         // Ctrl-C stops the servers too, so it is the cause of whatever failed.
         let outcome = measure(&lab);

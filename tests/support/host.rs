@@ -95,19 +95,35 @@ impl Network {
     /// Runs the ignored test that calls this again, in new user and network namespaces, and `test`,
     /// which is a closure of its, only there. It needs no privileges.
     pub fn around<F: FnOnce(Self)>(test: F) {
-        if env::var_os(INSIDE).is_some() {
-            ip(&Host::loopback(), "link set lo up");
-            ip(&Host::loopback(), &format!("address add {} dev lo", Self::HUB));
-            fs::write("/proc/sys/net/ipv4/ip_forward", "1").unwrap();
-            return test(Self { hosts: 0, cuts: Vec::new() });
+        if Self::is_inside() {
+            return test(Self::set_up());
         }
         let (_, name) = std::any::type_name::<F>().split_once("::").unwrap();
-        let mut again = Command::new("unshare");
-        again.args(["--user", "--map-root-user", "--net"]).arg(env::current_exe().unwrap());
+        let mut again = Self::again_inside();
         again.args(["--ignored", "--nocapture", "--exact", name.trim_end_matches("::{{closure}}")]);
-        let output = again.env(INSIDE, "1").stderr(Stdio::inherit()).output().unwrap();
+        let output = again.stderr(Stdio::inherit()).output().unwrap();
         let said = String::from_utf8_lossy(&output.stdout);
         assert!(output.status.success() && said.contains(" 1 passed"), "{said}");
+    }
+
+    /// This program, in new user and network namespaces.
+    pub fn again_inside() -> Command {
+        let mut again = Command::new("unshare");
+        again.args(["--user", "--map-root-user", "--net"]).arg(env::current_exe().unwrap());
+        again.env(INSIDE, "1");
+        again
+    }
+
+    pub fn is_inside() -> bool {
+        env::var_os(INSIDE).is_some()
+    }
+
+    pub fn set_up() -> Self {
+        assert!(Self::is_inside(), "this is the machine's own network");
+        ip(&Host::loopback(), "link set lo up");
+        ip(&Host::loopback(), &format!("address add {} dev lo", Self::HUB));
+        fs::write("/proc/sys/net/ipv4/ip_forward", "1").unwrap();
+        Self { hosts: 0, cuts: Vec::new() }
     }
 
     pub fn add_host(&mut self) -> Host {
@@ -147,6 +163,6 @@ fn ip(host: &Host, line: &str) {
     run(host.command("ip").args(line.split(' ')));
 }
 
-fn run(command: &mut Command) {
+pub fn run(command: &mut Command) {
     assert!(command.status().is_ok_and(|status| status.success()), "{command:?} has failed");
 }
