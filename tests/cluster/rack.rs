@@ -4,10 +4,13 @@ use std::time::{Duration, Instant};
 
 use tenon_client::Url;
 use tenon_client::blocking::Client;
+use tenon_protocol::frame::View;
+use tenon_protocol::{Expiry, Operation, Table};
 
 use crate::lab::{A, B, C, Lab, fill, keys_on};
 use crate::support::host::eventually;
 use crate::support::rack::Registers;
+use crate::support::raw::batch;
 
 fn some(value: &str) -> Option<Vec<u8>> {
     Some(value.into())
@@ -117,6 +120,43 @@ fn a_node_that_was_killed_waits_until_no_peer_trusts_its_old_memory_and_one_that
     assert!(killed.elapsed() >= Duration::from_secs(8));
     client.put("k", "x").unwrap();
     assert_eq!((at_b.rack_get("k"), lab.path("a/rack").exists()), (None, false));
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn a_peer_shows_no_write_that_the_owners_backup_lacks() {
+    let lab = Lab::start_with_long_leases(3, "--rack one");
+    let (url, _) = shop(&lab);
+    let backup = lab.status("").nodes[A].backup.clone().unwrap();
+    let (backup, peer) = if backup == "b" { (B, C) } else { (C, B) };
+    let (mut at_peer, mut writer) = (lab.raw(peer, &url), lab.raw(A, &url));
+    assert_eq!(at_peer.await_rack_get("k"), some("v"));
+
+    lab.signal(backup, "STOP");
+    let (table, expiry) = (Table::DEFAULT, Expiry::Never);
+    let put = Operation::Put { table, key: b"k", value: b"w", expiry, if_version: None };
+    writer.send(&batch(View::ANY, &[put]));
+    let after =
+        eventually("the write", || Some(at_peer.rack_get("k")).filter(|it| *it != Some(some("v"))));
+    assert_eq!((after, at_peer.rack_get("k")), (None, None));
+    lab.signal(backup, "CONT");
+    assert_eq!(at_peer.await_rack_get("k"), some("w"));
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn a_client_that_does_not_read_holds_little_of_a_peer_and_keeps_no_tenant_from_it() {
+    const GETS: usize = 30_000;
+    let lab = Lab::start_with_long_leases(2, "--rack one");
+    let ((url, _), (greedy_url, greedy)) = (shop(&lab), lab.tenant("greedy", "a"));
+    greedy.put("large", vec![7; 16_000]).unwrap();
+    let (mut at_b, mut deaf) = (lab.raw(B, &url), lab.raw(B, &greedy_url));
+    assert!(deaf.await_rack_get("large").is_some() && at_b.await_rack_get("k").is_some());
+
+    let get = Operation::Get { table: Table::DEFAULT, key: b"large" };
+    (0..3).for_each(|_| deaf.send(&batch(View::RACK, &vec![get; GETS / 3])));
+    (0..1000).for_each(|_| assert_eq!(at_b.rack_get("k"), Some(some("v"))));
+    assert!(lab.rack_use(B).peer_gets < 3000);
 }
 
 #[test]

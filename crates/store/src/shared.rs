@@ -15,7 +15,7 @@ use crate::quota::{Capacity, Stock};
 use crate::space::Space;
 use crate::sync::{AtomicU32, AtomicU64, Mutex, SeqCst};
 use crate::turn::Turn;
-use crate::{Error, Options, Result, TenantId, Version, machine_memory_bytes};
+use crate::{Durability, Error, Options, Result, TenantId, Version, machine_memory_bytes};
 
 /// The least memory for each lane, in segments: its heads are held though they are not full.
 const LANE_SEGMENTS: u64 = 8;
@@ -127,6 +127,25 @@ impl Core {
     #[inline]
     pub fn check_writable(&self) -> Result<()> {
         self.heap.log.as_ref().map_or(Ok(()), |log| log.check_writable())
+    }
+
+    /// The last epoch that a reply may show. If that has fallen, rack peers are told.
+    #[inline]
+    pub fn released_epoch(&self) -> u64 {
+        let Some(log) = &self.heap.log else { return u64::MAX };
+        let epoch = log.released_epoch();
+        // Whoever writes asks this first. So peers stop showing new writes when replies do.
+        if let Some(board) = &self.heap.board
+            && log.durability == Durability::Periodic
+        {
+            board.withdraw_released(epoch);
+        }
+        epoch
+    }
+
+    /// Call it when another epoch is durable.
+    pub fn post_released(&self) {
+        self.heap.board.iter().for_each(|board| board.post_released(self.released_epoch()));
     }
 
     pub fn used_bytes(&self) -> u64 {

@@ -79,7 +79,7 @@ impl Router {
         let mut attempts = Attempts::new(Instant::now(), timeout);
         self.renew(attempts.began);
         if let Some(choice) = self.choose_in_rack(message, attempts.began)
-            && let Some(result) = choice.get(message, attempts.deadline).await
+            && let Some(result) = choice.get(message, attempts.began, timeout).await
         {
             return Ok(result);
         }

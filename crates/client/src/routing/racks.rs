@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use parking_lot::RwLock;
@@ -81,18 +81,25 @@ impl Spread {
 }
 
 impl Choice {
-    /// The encoded result, unless the owner must be asked. A node that is down or silent is passed over.
-    pub async fn get(self, message: &Message<'_>, deadline: Instant) -> Option<Bytes> {
-        let (spread, envelope) =
-            (&self.0, Envelope { view: View::RACK, ..Envelope::new(deadline) });
+    /// The encoded result, unless the owner must be asked. A node that is down, silent or late is passed
+    /// over, and at least half of the `timeout` is left for the owner.
+    pub async fn get(
+        self,
+        message: &Message<'_>,
+        began: Instant,
+        timeout: Duration,
+    ) -> Option<Bytes> {
+        let (spread, mut patience) = (&self.0, timeout / 4);
         for turn in self.1..self.1 + spread.nodes.len() {
             let (channel, mut ticket) = (&spread.nodes[turn % spread.nodes.len()].0, None);
+            let envelope = Envelope { view: View::RACK, ..Envelope::new(after(began, patience)) };
             channel.try_queue(message, envelope, |new| ticket = Some(new));
             let Some(mut ticket) = ticket else { continue };
             match ticket.unless_silent().await {
                 Some(Outcome::Final(Ok(result))) => return Some(result),
-                Some(Outcome::Final(Err(_))) => break,
-                _ => {}
+                Some(Outcome::Final(Err(_))) if began.elapsed() < patience => break,
+                _ if began.elapsed() >= timeout / 2 => break,
+                _ => patience = timeout / 2,
             }
         }
         spread.declined.fetch_add(1, Relaxed);

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use tenon_client::{Client, Error, ErrorKind, Route, Routes, Slot, Slots, Url};
 use tenon_protocol::control::{self, Command};
 use tenon_protocol::frame::{Kind, View};
-use tenon_protocol::{Operation, Request, Sink, reply, tag};
+use tenon_protocol::{Operation, RackShare, Request, Sink, reply, tag};
 use tokio::sync::watch;
 use tokio::task::{AbortHandle, JoinSet};
 
@@ -35,6 +35,9 @@ pub struct State {
     pub frames: Vec<(usize, View)>,
     /// The node of each connection.
     pub connections: Vec<usize>,
+    /// Each node's share of its rack's gets, and whether all leave those to their owners.
+    pub shares: Vec<u32>,
+    pub declines: bool,
     pub questions: usize,
     pub refusals: usize,
     /// Moves these slots to that node when a put of this key has run.
@@ -136,16 +139,25 @@ impl State {
                         self.cut_off.get(&node).unwrap_or(&self.routes),
                     );
                 }
+                Command::ShowRack => {
+                    let share = |(route, &per_mille): (&Route, _)| RackShare {
+                        address: route.address.clone(),
+                        per_mille,
+                    };
+                    let shares = self.routes.nodes.iter().zip(&self.shares).map(share);
+                    control::encode_answer(out, id, &Vec::from_iter(shares));
+                }
                 Command::Cancel { .. } => {}
                 _ => control::encode_answer(out, id, &()),
             };
         }
-        let is_present = |route: &Route| [View::ANY, route.view].contains(&frame.view);
+        let is_present = |route: &Route| [View::ANY, View::RACK, route.view].contains(&frame.view);
         let mut is_stale =
             !self.route(node).is_some_and(is_present) || self.cut_off.contains_key(&node);
         for request in frame.requests() {
             let slots = slots_of(request.operation);
-            if is_stale || !(&slots - &self.route(node).unwrap().slots).is_empty() {
+            let is_pooled = frame.view == View::RACK && !self.declines;
+            if is_stale || !(is_pooled || (&slots - &self.route(node).unwrap().slots).is_empty()) {
                 is_stale |= frame.kind == Kind::Pipeline;
                 self.refusals += 1;
                 reply::encode_error(out, request.id, &Error::new(ErrorKind::StaleView, "stale"));

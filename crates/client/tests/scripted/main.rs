@@ -5,6 +5,7 @@ mod bounds;
 mod cluster;
 mod failover;
 mod peer;
+mod racks;
 mod reconnects;
 mod routing;
 mod scans;

@@ -3,6 +3,7 @@
 //! [`roll`] finds them and works out the shares, [`neighbour`] reads one's memory, and [`pooled`] runs
 //! a batch of such gets. `docs/rack.md` says why their answers are right.
 
+mod early;
 mod neighbour;
 mod pooled;
 mod roll;
@@ -34,6 +35,9 @@ use crate::{Config, JoinError, StartError};
 
 /// It is there for as long as peers may trust the node's memory, and has its lease in milliseconds.
 const OFFERED: Note = Note { name: "rack", format: "tenon-rack 1 " };
+
+/// Each is a connection to a neighbour, with a landing buffer.
+const MOST_READERS: usize = 32;
 
 /// Which nodes answer each other's gets, and how they reach each other's memory.
 #[derive(Clone, Debug)]
@@ -114,7 +118,7 @@ impl Rack {
             cluster: cluster.clone(),
             folder: folder.clone(),
             host,
-            readers: workers.get() + 1,
+            readers: (workers.get() + 1).min(MOST_READERS),
             neighbours,
             troubled,
             roll,

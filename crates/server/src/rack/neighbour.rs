@@ -17,6 +17,9 @@ const ATTACHING: Duration = Duration::from_secs(10);
 /// A neighbour whose memory does not answer in this time is given up, until the next roll call.
 const PATIENCE: Duration = Duration::from_millis(500);
 
+/// A round takes microseconds. One that takes this long is not worth spinning for.
+const SLOW: Duration = Duration::from_micros(100);
+
 const _: () = assert!(MOST_FETCHES <= Queue::DEPTH);
 
 /// A get, and where it lies in its batch.
@@ -110,6 +113,10 @@ impl Reading {
         &mut self.reader.as_mut().expect("it is lent").lookup
     }
 
+    pub fn is_slow(&self) -> bool {
+        self.waits_since.is_some_and(|since| now() - since > SLOW)
+    }
+
     /// Runs rounds for as long as that needs no waiting, which over shared memory is to the end.
     #[inline]
     pub fn drive(&mut self) -> Progress<'_> {
@@ -149,5 +156,17 @@ impl Drop for Reading {
     fn drop(&mut self) {
         self.lookup().give_up(drop);
         self.neighbour.idle.lock().extend(self.reader.take());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_clock_that_runs_a_tenth_faster_is_never_ahead_of_its_bound() {
+        let (asked_at, later) = (Duration::from_secs(1 << 25), Duration::from_secs(300));
+        let bound_us = fastest_us(asked_at + later) - fastest_us(asked_at);
+        assert!(bound_us >= later.mul_f64(1.0 / 0.9).as_micros() as i64);
     }
 }

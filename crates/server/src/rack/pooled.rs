@@ -1,10 +1,9 @@
 //! Runs a batch that was sent to the rack. Its gets for neighbours are answered from their memory.
 //! All else goes into an ordinary batch, which refuses what the node does not own.
 
-use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use tenon_cluster::{Holding, Map, StoreId};
 use tenon_dispatch::{Next, Slice};
@@ -12,7 +11,8 @@ use tenon_protocol::frame::Header;
 use tenon_protocol::{Error, Operation, Request, Slot, reply};
 use tenon_store::engine::rack::{Finding, Terms};
 
-use super::neighbour::{Get, Neighbour, Progress, Reading};
+use super::early::EarlyReplies;
+use super::neighbour::{Get, Progress, Reading};
 use super::{Rack, may_pool};
 use crate::batch::{Batch, Origin, Tally};
 use crate::operation::Executor;
@@ -23,9 +23,11 @@ use crate::transact::store_table;
 /// Replies that wait for their owner's disk may take this much, besides twice the batch's size.
 const EARLY_BYTES: usize = 2 << 10;
 
-/// The owner's memory is asked about them this often, and for this long.
+/// The owner's memory is asked about them this often.
 const EARLY_POLL: Duration = Duration::from_micros(200);
-const EARLY_PATIENCE: Duration = Duration::from_millis(50);
+
+/// How many requests are sorted at once, which bounds the replies of one slice.
+const MOST_SORTED: usize = 256;
 
 pub struct Pooled {
     body: Vec<u8>,
@@ -33,11 +35,7 @@ pub struct Pooled {
     position: usize,
     pub own: Batch,
     errands: Vec<Errand>,
-    early: Vec<Early>,
-    early_replies: Vec<u8>,
-    /// When the first of those was found, and whether it has slept since it last asked about them.
-    early_since: Option<Instant>,
-    has_slept: bool,
+    early: EarlyReplies,
 }
 
 /// The gets for one neighbour, which owns their slots in this view.
@@ -45,14 +43,6 @@ struct Errand {
     owner: StoreId,
     view: u32,
     reading: Reading,
-}
-
-/// A reply that shows what is not durable yet.
-struct Early {
-    get: Get,
-    reply: Range<usize>,
-    neighbour: Arc<Neighbour>,
-    epoch: u64,
 }
 
 /// What a slice has done, to be told to the rack at its end.
@@ -66,17 +56,8 @@ struct Counts {
 impl Pooled {
     pub fn new(header: Header, body: Vec<u8>, sessions: Arc<Sessions>) -> Box<Self> {
         let own = Batch::new(Origin::Native(header), Vec::new(), sessions);
-        let (errands, early, early_replies) = Default::default();
-        Box::new(Self {
-            body,
-            position: 0,
-            own,
-            errands,
-            early,
-            early_replies,
-            early_since: None,
-            has_slept: false,
-        })
+        let early = EarlyReplies::new(2 * body.len() + EARLY_BYTES);
+        Box::new(Self { body, position: 0, own, errands: Vec::new(), early })
     }
 
     /// The memory that one may come to hold besides its body.
@@ -109,46 +90,47 @@ impl Pooled {
         (executor, slice): (&mut Executor, &mut Slice<Tenon>),
         counts: &mut Counts,
     ) -> Result<Next, Error> {
-        if std::mem::take(&mut self.has_slept) {
-            self.ask_about_early();
-        }
-        let mut has_sorted = false;
-        loop {
+        while self.position < self.body.len() || !self.errands.is_empty() {
+            if self.errands.is_empty() {
+                self.sort(rack, executor.view.is_some(), counts);
+            }
             while !self.errands.is_empty() {
                 self.run_errands(rack, slice.replies, counts);
-                // Others need the readers, so it goes on whatever its client does.
-                if !self.errands.is_empty() && slice.is_spent() {
+                if must_yield(self.errands.iter().map(|errand| &errand.reading), slice) {
                     return Ok(Next::Insist);
                 }
             }
-            if self.position == self.body.len() {
-                break;
-            } else if std::mem::replace(&mut has_sorted, true) && slice.is_spent() {
+            if self.position < self.body.len() && slice.is_spent() {
                 return Ok(Next::Continue);
             }
-            self.sort(rack, executor.view.is_some(), counts);
         }
-        let is_overdue = |since: &mut Instant| since.elapsed() > EARLY_PATIENCE;
-        if self.early_since.take_if(|it| is_overdue(it) || slice.has_client_left()).is_some() {
-            counts.declined += self.early.len() as u64;
-            self.early.drain(..).for_each(|it| self.own.push(it.get.bytes(&self.body)));
+        if !self.early.is_empty() {
+            counts.answered += self.early.release(slice.replies);
+            while !self.early.questions().is_empty() {
+                if must_yield(self.early.questions().iter(), slice) {
+                    return Ok(Next::Insist);
+                }
+                counts.answered += self.early.release(slice.replies);
+            }
+            for get in self.early.take_overdue(slice.has_client_left()) {
+                counts.declined += 1;
+                self.own.push(get.bytes(&self.body));
+            }
         }
         let next = if self.own.is_done() { Next::Done } else { self.own.run(executor, slice)? };
         if next != Next::Done || self.early.is_empty() {
             return Ok(next);
         }
-        (slice.sleep_for, self.has_slept) = (Some(EARLY_POLL), true);
+        slice.sleep_for = Some(EARLY_POLL);
         Ok(Next::Sleep)
     }
 
     /// Gives the next requests to errands and to its own batch, until an errand is full.
     fn sort(&mut self, rack: &Rack, may_serve: bool, counts: &mut Counts) {
-        /// So that a batch of the node's own keys takes turns too.
-        const MOST_REQUESTS: usize = 1024;
         let (map, own_id) = (rack.cluster.node.map(), rack.cluster.node.id());
         let (sessions, mut rest) = (self.own.sessions.clone(), &self.body[self.position..]);
         let (mut session, mut placed, mut tally) = (None, None, Tally::default());
-        for _ in 0..MOST_REQUESTS {
+        for _ in 0..MOST_SORTED {
             let start = self.body.len() - rest.len();
             let Ok(request) = Request::decode(&mut rest) else {
                 // If it is not the end, the ordinary batch says what is wrong.
@@ -189,7 +171,7 @@ impl Pooled {
 
     /// Takes each errand as far as it goes without waiting.
     fn run_errands(&mut self, rack: &Rack, out: &mut Vec<u8>, counts: &mut Counts) {
-        let Self { body, own, errands, early, early_replies, early_since, .. } = self;
+        let Self { body, own, errands, early, .. } = self;
         errands.retain_mut(|Errand { view, reading, .. }| {
             let neighbour = reading.neighbour.clone();
             let mut decline = |get: Get| {
@@ -204,46 +186,28 @@ impl Pooled {
                     return false;
                 }
             };
-            let released_epoch = lookup.released_epoch(landed);
-            let is_due = |it: &mut Early| {
-                it.epoch <= released_epoch && Arc::ptr_eq(&it.neighbour, &neighbour)
-            };
-            for Early { reply, .. } in early.extract_if(.., is_due) {
-                out.extend_from_slice(&early_replies[reply]);
-                counts.answered += 1;
-            }
             let now_ms = || rack.cluster.node.store().now_ms();
             let terms = Terms { view: *view, owner_us: neighbour.clock_us(), now_ms };
-            let room_bytes = 2 * body.len() + EARLY_BYTES;
             lookup.conclude(landed, terms, |get, finding| match finding {
                 Finding::Sure(value) => {
                     reply::encode_bytes(out, get.id, value);
                     counts.answered += 1;
                 }
-                Finding::Early(value, epoch)
-                    if early_replies.len() + value.map_or(0, <[u8]>::len) < room_bytes =>
-                {
-                    let start = early_replies.len();
-                    reply::encode_bytes(early_replies, get.id, value);
-                    let (reply, neighbour) = (start..early_replies.len(), neighbour.clone());
-                    early.push(Early { get, reply, neighbour, epoch });
-                    early_since.get_or_insert_with(Instant::now);
-                }
+                Finding::Early(value, epoch) if early.add((get, value), (&neighbour, epoch)) => {}
                 Finding::Early(..) | Finding::Unsure => decline(get),
             });
             !lookup.is_empty()
         });
     }
+}
 
-    /// An errand with no key brings its neighbour's released epoch.
-    fn ask_about_early(&mut self) {
-        for Early { neighbour, .. } in &self.early {
-            if self.errands.iter().all(|it| !Arc::ptr_eq(&it.reading.neighbour, neighbour)) {
-                let errand = |reading| Errand { owner: StoreId(0), view: 0, reading };
-                self.errands.extend(neighbour.lend().map(errand));
-            }
-        }
-    }
+/// Other tenants need the readers, so a task ends its slice with one only if that waits for a slow
+/// network. It then goes on whatever its client does.
+fn must_yield<'a>(
+    mut readings: impl ExactSizeIterator<Item = &'a Reading>,
+    slice: &Slice<Tenon>,
+) -> bool {
+    readings.len() > 0 && readings.all(Reading::is_slow) && slice.is_spent()
 }
 
 impl Errand {

@@ -17,10 +17,10 @@ const KEYS: usize = 64;
 pub const MOST_FETCHES: usize = 1 + 2 * KEYS;
 
 /// The size of a lookup's landing buffer, which is aligned to 8.
-pub const LANDING_BYTES: usize = 512 << 10;
+pub const LANDING_BYTES: usize = 128 << 10;
 
 /// A key that is disturbed this often is left to its owner.
-const ATTEMPTS: u32 = 4;
+const MOST_SETBACKS: u8 = 4;
 
 /// The tag of the board's fetches. A search's is its number.
 const BOARD: u32 = u32::MAX;
@@ -65,7 +65,6 @@ enum Stage {
 /// Keys, each with a label of the caller's, and how far they have come. It can be used again.
 pub struct Lookup<L> {
     stage: Stage,
-    attempts: u32,
     has_board_failed: bool,
     /// Each with its label, and its tenant's place in `tenants`.
     searches: Vec<(Search, L, u8)>,
@@ -77,7 +76,7 @@ pub struct Lookup<L> {
 impl<L> Default for Lookup<L> {
     fn default() -> Self {
         let (stage, searches, tenants, keys) = Default::default();
-        Self { stage, attempts: 0, has_board_failed: false, searches, tenants, keys, free: 0 }
+        Self { stage, has_board_failed: false, searches, tenants, keys, free: 0 }
     }
 }
 
@@ -167,7 +166,6 @@ impl<L: Copy> Lookup<L> {
         if self.has_board_failed || !is_owner {
             return self.give_up(|label| each(label, Finding::Unsure));
         }
-        self.attempts += 1;
         let mut steady = [None; KEYS];
         for (number, place) in steady[..self.tenants.len()].iter_mut().enumerate() {
             let [was, is] =
@@ -178,7 +176,7 @@ impl<L: Copy> Lookup<L> {
             true => Finding::Sure(value),
             false => Finding::Early(value, epoch),
         };
-        self.searches.retain(|(search, label, tenant)| {
+        self.searches.retain_mut(|(search, label, tenant)| {
             let finding = match (search.step, steady[usize::from(*tenant)]) {
                 (Step::Found, Some(_)) => search.confirmed_record(landed).map(|record| {
                     let epoch = record.version().epoch();
@@ -191,9 +189,11 @@ impl<L: Copy> Lookup<L> {
                 }),
                 (Step::Missing, Some(cleared_epoch)) => Some(shown(None, cleared_epoch)),
                 (Step::Beyond, Some(_)) => Some(Finding::Unsure),
+                (Step::Crowded, Some(_)) => return true,
                 _ => None,
             };
-            let finding = finding.or((self.attempts == ATTEMPTS).then_some(Finding::Unsure));
+            search.setbacks += 1;
+            let finding = finding.or((search.setbacks == MOST_SETBACKS).then_some(Finding::Unsure));
             finding.map(|finding| each(*label, finding)).is_none()
         });
         self.stage = Stage::New;
@@ -208,7 +208,7 @@ impl<L: Copy> Lookup<L> {
         self.tenants.clear();
         self.keys.clear();
         self.keys.shrink_to(MAX_KEY_BYTES);
-        (self.stage, self.attempts, self.has_board_failed) = (Stage::New, 0, false);
+        (self.stage, self.has_board_failed) = (Stage::New, false);
     }
 
     fn begin_searches(&mut self, landed: &[u8], fetches: &mut Vec<Fetch>) {

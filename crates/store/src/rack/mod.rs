@@ -16,8 +16,8 @@ use std::io;
 pub use board::{Board, Notice};
 pub use lookup::{Finding, LANDING_BYTES, Lookup, MOST_FETCHES, Terms};
 
+use crate::Store;
 use crate::shared::Core;
-use crate::{Durability, Store};
 
 /// Of the board, the index and the heap. Only stores with the same may read each other.
 pub const LAYOUT_VERSION: u32 = 1;
@@ -75,26 +75,5 @@ impl Store {
     /// When this returns, no lookup finds anything any more.
     pub fn shut_out_peers(&self) {
         self.core.heap.board.iter().for_each(|board| board.shut());
-    }
-}
-
-impl Core {
-    /// The last epoch that a reply may show.
-    #[inline]
-    pub fn released_epoch(&self) -> u64 {
-        let Some(log) = &self.heap.log else { return u64::MAX };
-        let epoch = log.released_epoch();
-        // Whoever writes asks this first. So peers stop showing new writes when replies do.
-        if let Some(board) = &self.heap.board
-            && log.durability == Durability::Periodic
-        {
-            board.withdraw_released(epoch);
-        }
-        epoch
-    }
-
-    /// Call it when another epoch is durable.
-    pub fn post_released(&self) {
-        self.heap.board.iter().for_each(|board| board.post_released(self.released_epoch()));
     }
 }

@@ -21,8 +21,10 @@ pub enum Step {
     Record,
     Found,
     Missing,
-    /// It has met a commit or torn bytes, or the landing buffer is full. Another try may do.
+    /// It has met a commit or torn bytes. Another try may do.
     Disturbed,
+    /// The records of others have filled the landing buffer.
+    Crowded,
     /// Only the owner can tell.
     Beyond,
 }
@@ -39,7 +41,9 @@ pub struct Round<'a> {
 #[derive(Clone, Copy)]
 pub struct Search {
     pub step: Step,
-    pub tenant: TenantId,
+    /// How often it has been disturbed.
+    pub setbacks: u8,
+    tenant: TenantId,
     table: Table,
     hash: u32,
     /// The key's start and length among the keys.
@@ -66,6 +70,7 @@ impl Search {
     pub fn new(tenant: TenantId, table: Table, hash: u32, key: (u32, u32)) -> Self {
         Self {
             step: Step::Beyond,
+            setbacks: 0,
             tenant,
             table,
             hash,
@@ -164,7 +169,7 @@ impl Search {
         if start == 0 || len > MOST_RECORD_BYTES {
             return Step::Beyond;
         } else if round.free + len > round.landed.len() {
-            return Step::Disturbed;
+            return if self.has_passed_over { Step::Disturbed } else { Step::Crowded };
         }
         let place = (Region::Heap, (start + entry.offset()) as u64);
         self.fetch(place, len, round.free, round.fetches);

@@ -3,12 +3,15 @@
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
+use std::task::{Poll, Waker};
+
+use tempfile::TempDir;
 
 use super::{Fetch, Finding, LANDING_BYTES, Lookup, MOST_RECORD_BYTES, Region, Terms};
-use crate::engine::{Custody, Step, format, open_disk};
+use crate::engine::{Change, Clearing, Custody, NEVER, Step, format, open_disk, with_turn};
 use crate::interleavings::{Actor, explore_as, nothing, switch_point};
 use crate::memory::Sharing;
-use crate::{Expiry, ManualClock, Options, Store, Table, Tenant};
+use crate::{Durability, Expiry, ManualClock, Options, Store, Table, Tenant};
 
 const VIEW: u32 = 7;
 const LEASE_END_US: u64 = 1000;
@@ -179,26 +182,68 @@ fn a_record_is_not_shown_once_either_clock_has_reached_its_expiry() {
     assert_eq!(peer.get(&store, "k"), Found::Unsure);
 }
 
-#[test]
-fn what_is_not_durable_is_early_and_what_is_cold_is_left_to_the_owner() {
-    let folder = tempfile::tempdir().unwrap();
+/// Options for a store that flushes only when it is told to.
+fn by_hand(folder: &TempDir) -> Options {
     Store::open(Options::default().folder(folder.path())).unwrap().close().unwrap();
     let disk = open_disk(folder.path()).unwrap();
     format(&*disk, Some(7), 1 << 20).unwrap();
-    let store = Store::open(options().simulated(disk.clone(), 1 << 20)).unwrap();
-    let (peer, turn) = (Peer::of(&store), crate::engine::Session::new(0));
+    options().simulated(disk, 1 << 20)
+}
+
+/// Writes the key `k`, and does not wait for the disk.
+fn write(store: &Store, value: Option<&str>) {
     let key = store.key(Table::DEFAULT, b"k").unwrap();
-    for value in [Some("v"), None, Some("w")].map(|it| it.map(str::as_bytes)) {
-        let put = |value| crate::engine::Change::put(key, value, crate::engine::NEVER).unwrap();
-        let change = value.map_or(crate::engine::Change::delete(key), put);
-        store.write(&change, None, &turn.turn()).unwrap();
+    let put = value.map(|value| Change::put(key, value.as_bytes(), NEVER).unwrap());
+    with_turn(|turn| store.write(&put.unwrap_or(Change::delete(key)), None, turn)).unwrap();
+}
+
+#[test]
+fn what_is_not_durable_is_early_and_what_is_cold_is_left_to_the_owner() {
+    let folder = tempfile::tempdir().unwrap();
+    let options = by_hand(&folder);
+    let store = Store::open(options.clone()).unwrap();
+    let peer = Peer::of(&store);
+    for value in [Some("v"), None, Some("w")] {
+        write(&store, value);
         assert_eq!(peer.get(&store, "k"), Found::Early(value.map(Into::into)));
         store.step(Step::Flush).unwrap();
         assert_eq!(peer.get(&store, "k"), Found::Sure(value.map(Into::into)));
     }
     store.close().unwrap();
-    let store = Store::open(options().simulated(disk, 1 << 20)).unwrap();
+    let store = Store::open(options).unwrap();
     assert_eq!(Peer::of(&store).get(&store, "k"), Found::Unsure);
+}
+
+#[test]
+fn under_periodic_durability_a_peer_shows_new_writes_for_as_long_as_the_owner_does() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = Store::open(by_hand(&folder).durability(Durability::Periodic)).unwrap();
+    let peer = Peer::of(&store);
+    store.step(Step::Flush).unwrap();
+    write(&store, Some("v"));
+    assert!(peer.get(&store, "k") == sure("v") || store.released_epoch() != u64::MAX);
+    while store.released_epoch() == u64::MAX {
+        std::thread::sleep(std::time::Duration::from_millis(20));
+    }
+    assert_eq!(peer.get(&store, "k"), Found::Early(Some("v".into())));
+}
+
+#[test]
+fn a_cleared_record_is_absent_only_once_its_clearing_has_ended_and_is_durable() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = Store::open(by_hand(&folder)).unwrap();
+    let (peer, mut clearing) = (Peer::of(&store), Clearing::new(&store, Table::ALL));
+    write(&store, Some("v"));
+    store.step(Step::Flush).unwrap();
+    let mut found = Vec::new();
+    while with_turn(|turn| clearing.step(turn, Waker::noop())) == Poll::Ready(Ok(true)) {
+        found.push(peer.get(&store, "k"));
+    }
+    found.push(peer.get(&store, "k"));
+    found.dedup();
+    assert_eq!(found, [sure("v"), Found::Unsure, Found::Early(None)]);
+    store.step(Step::Flush).unwrap();
+    assert_eq!(peer.get(&store, "k"), Found::Sure(None));
 }
 
 #[test]
