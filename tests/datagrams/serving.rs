@@ -123,6 +123,13 @@ fn datagrams_are_refused_with_tls_beyond_loopback_and_on_another_servers_port() 
     let mut config = config(&folder);
     config.udp = server.udp_address();
     assert!(matches!(Bound::new(config.clone()), Err(StartError::Udp(..))));
+    for (listen, udp) in
+        [("0.0.0.0:1", "127.0.0.1:1"), ("[::1]:1", "0.0.0.0:1"), ("127.0.0.1:1", "224.0.0.1:1")]
+    {
+        let mut config = config.clone();
+        (config.listen, config.udp) = (listen.parse().unwrap(), udp.parse().ok());
+        assert!(matches!(Bound::check(&config), Err(StartError::UdpUnreachable(..))), "{udp}");
+    }
     config.udp = Some((Ipv4Addr::UNSPECIFIED, 0).into());
     assert!(matches!(Bound::check(&config), Err(StartError::Plaintext(_))));
     config.tls = Some(TlsFiles { certificates: "cert.pem".into(), key: "key.pem".into() });

@@ -80,7 +80,8 @@ fn the_remedy_for_missing_huge_pages_works() {
         shell.start(&mut serve(&shell, &format!("--no-pci {TAP}"), "--durability off"));
         address_near();
         let client = by_datagram(&shell.url("default"));
-        until_through_device(3, || _ = client.put("k", "v").unwrap());
+        // More than any window, so the client has had the server's datagrams.
+        until_through_device(80, || _ = client.put("k", "v").unwrap());
         assert_eq!(shell.stop("TERM").0, Some(0));
     });
 }

@@ -233,6 +233,7 @@ fn blame(error: StartError, config: &Config, given: &Given) -> anyhow::Error {
         StartError::Plaintext(address) if Some(*address) == config.dpdk.map(Into::into) => {
             (&["dpdk"], true)
         }
+        StartError::UdpUnreachable(..) => (&["udp"], true),
         StartError::UdpWithTls | StartError::UdpWithDpdk => (&["udp", "dpdk"], true),
         StartError::Dpdk(DpdkError::Argument(_)) => (&["dpdk-args"], true),
         StartError::Dpdk(_) => (&["dpdk"], true),

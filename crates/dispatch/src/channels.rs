@@ -2,13 +2,12 @@
 
 use std::net::Ipv4Addr;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::time::Duration;
 
-use crossbeam_utils::CachePadded;
 use crossbeam_utils::sync::ShardedLock;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use slab::Slab;
-use tenon_protocol::datagram::{Offer, ServerEnd, Target};
+use tenon_protocol::datagram::{Offer, Rejected, ServerEnd, Target, Verifier};
 use tenon_protocol::{Error, ErrorKind, RequestId, control, reply};
 
 use crate::connection::Connection;
@@ -19,28 +18,54 @@ use crate::{Account, Service};
 /// TCP's header is at least this much longer than UDP's.
 const SPARED_BYTES: usize = 12;
 
+const LOCK_PATIENCE: Duration = Duration::from_micros(50);
+
 const UNPOISONED: &str = "a worker's panic aborts";
 
 pub struct Channels<S: Service> {
     /// A number is used again, but never a key.
     open: ShardedLock<Slab<Arc<Channel<S>>>>,
-    /// For each receive queue, whether datagrams may be waiting there for a worker that is busy.
-    pub is_behind: Box<[CachePadded<AtomicBool>]>,
 }
 
 pub struct Channel<S: Service> {
     pub connection: Arc<Connection<S>>,
     pub account: Arc<S::Account>,
     pub peer: Arc<Mutex<S::Peer>>,
+    verifier: Verifier,
+}
+
+/// Takes a channel's locks for one datagram. Anyone can send that to any worker, while the channel's
+/// tenant keeps another busy with the connection.
+pub struct Knock<'a> {
+    verifier: &'a Verifier,
+    datagram: &'a [u8],
+    /// Whether the tenant may have more of this worker's time.
+    pub is_welcome: bool,
+}
+
+impl Knock<'_> {
+    /// Gives nothing if the datagram is to count as lost. It waits only for one that its tenant pays for.
+    pub fn lock<'m, T>(&self, lock: &'m Mutex<T>) -> Result<Option<MutexGuard<'m, T>>, Rejected> {
+        match lock.try_lock() {
+            None if !self.verifier.accepts(self.datagram) => Err(Rejected),
+            None if self.is_welcome => Ok(lock.try_lock_for(LOCK_PATIENCE)),
+            guard => Ok(guard),
+        }
+    }
+}
+
+impl<S: Service> Channel<S> {
+    pub fn knock<'a>(&'a self, datagram: &'a [u8], is_welcome: bool) -> Knock<'a> {
+        Knock { verifier: &self.verifier, datagram, is_welcome }
+    }
 }
 
 /// Keeps a channel open.
 pub struct Registration<S: Service>(Arc<Channels<S>>, usize);
 
 impl<S: Service> Channels<S> {
-    pub fn new(queues: usize) -> Arc<Self> {
-        let is_behind = (0..queues).map(|_| CachePadded::default()).collect();
-        Arc::new(Self { open: ShardedLock::default(), is_behind })
+    pub fn new() -> Arc<Self> {
+        Arc::new(Self { open: ShardedLock::default() })
     }
 
     /// The channel that a datagram claims to be of.
@@ -86,12 +111,14 @@ impl<S: Service> Inbound<S> {
         // What TCP has learnt of the path keeps datagrams whole in a tunnel too.
         let path_bytes = socket.segment_bytes().map_or(usize::MAX, |bytes| bytes + SPARED_BYTES);
 
-        let (connection, account) = (self.connection.clone(), self.account.clone());
-        let channel = Arc::new(Channel { connection, account, peer: self.peer.clone() });
-        let number = crew.channels.open.write().expect(UNPOISONED).insert(channel);
-        self.channel = Some(Registration(crew.channels.clone(), number));
-        let target = Target { worker: home as u16, channel: number as u32 };
+        let mut open = crew.channels.open.write().expect(UNPOISONED);
+        let target = Target { worker: home as u16, channel: open.vacant_key() as u32 };
         let (end, offer) = ServerEnd::open(target, address, port.most_bytes().min(path_bytes));
+        let (connection, account) = (self.connection.clone(), self.account.clone());
+        let (peer, verifier) = (self.peer.clone(), Verifier::new(&offer));
+        let number = open.insert(Arc::new(Channel { connection, account, peer, verifier }));
+        drop(open);
+        self.channel = Some(Registration(crew.channels.clone(), number));
         self.connection.set_channel(end);
         Ok(offer)
     }

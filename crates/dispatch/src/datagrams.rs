@@ -63,7 +63,7 @@ impl<S: Service> Receiver<S> {
 
     /// When the worker must look at its queue again, even if nothing wakes it.
     pub fn next_poll(&self, now: Instant) -> Option<Instant> {
-        let is_vigilant = || now < self.last_heard + VIGIL;
+        let is_vigilant = || self.is_readable || now < self.last_heard + VIGIL;
         match self.is_polled {
             true => Some(if is_vigilant() { now } else { now + NAP }),
             false => self.is_readable.then_some(now),
@@ -85,9 +85,12 @@ impl<S: Service> Receiver<S> {
             // Looking at a polled queue costs next to nothing, so it is worth it on less evidence.
             let is_behind =
                 count == BURST_DATAGRAMS as u64 || (self.is_polled && (is_busy || count > 0));
-            let flag = &self.crew.channels.is_behind[self.worker];
+            let flag = &self.crew.stations[self.worker].is_behind;
             if flag.load(Relaxed) != is_behind {
                 flag.store(is_behind, Relaxed);
+            }
+            if count == BURST_DATAGRAMS as u64 {
+                self.neighbours().any(|other| self.crew.stations[other].rouse());
             }
         }
         if count == 0
@@ -101,9 +104,11 @@ impl<S: Service> Receiver<S> {
     }
 
     fn neighbour_behind(&self) -> Option<usize> {
-        let flags = &self.crew.channels.is_behind;
-        let mut others = (self.worker + 1..flags.len()).chain(0..self.worker);
-        self.crew.settings.steals.then(|| others.find(|queue| flags[*queue].load(Relaxed)))?
+        self.neighbours().find(|queue| self.crew.stations[*queue].is_behind.load(Relaxed))
+    }
+
+    fn neighbours(&self) -> impl Iterator<Item = usize> {
+        self.crew.neighbours_of(self.worker)
     }
 
     /// Returns how many datagrams there were, and whether more may be waiting.
@@ -145,11 +150,12 @@ impl<S: Service> Receiver<S> {
     ) -> Option<Arc<S::Account>> {
         let channel = self.crew.channels.find(datagram.1)?;
         let (connection, queued) = (&channel.connection, tasks.len());
+        let knock = channel.knock(datagram.1, !reader.is_debtor(&channel.account));
         // It is held from accepting a message to queueing it, so that no frame of the connection's
         // that comes after a copy of the message takes effect before it.
-        let mut peer = channel.peer.lock();
-        let is_welcome = !reader.is_debtor(&channel.account);
-        if let Some(message) = connection.receive_datagram(datagram, is_welcome, out).ok()? {
+        if let Some(mut peer) = knock.lock(&channel.peer).ok()?
+            && let Some(message) = connection.receive_datagram(datagram, &knock, out).ok()?
+        {
             let mut answers = Vec::new();
             let outcome = Intake::new(connection, tasks, &mut answers)
                 .take_message((&self.crew.service, &mut peer), message);

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use parking_lot::Mutex;
+use tenon_protocol::datagram::ServerEnd;
 use tenon_protocol::frame::Kind;
 use tenon_protocol::{Error, RequestId};
 
@@ -153,6 +154,9 @@ impl<S: Service> Inbound<S> {
             },
         };
         drop(peer);
+        if self.channel.is_some() {
+            connection.tend_channel(ServerEnd::confirm_pauses);
+        }
         self.opener = intake.opener;
         let (account, has_ended) = (intake.account, intake.frame_bytes != 0);
         self.awaited_bytes = *outcome.as_ref().unwrap_or(&0);

@@ -5,6 +5,7 @@
 
 use std::mem;
 
+use tenon_protocol::datagram::ServerEnd;
 use tenon_protocol::{Error, ErrorKind};
 
 use crate::inbound::Inbound;
@@ -37,7 +38,7 @@ impl<S: Service> Inbound<S> {
     /// Call it once a second. Returns false if the connection must be closed now.
     pub fn pass_second(&mut self, service: &S) -> bool {
         if self.channel.is_some() {
-            self.connection.pass_channel_second();
+            self.connection.tend_channel(ServerEnd::pass_second);
         }
         let is_stuck = self.connection.is_stuck(service);
         // While it is readable, it is the server that keeps the frame waiting. But one that has

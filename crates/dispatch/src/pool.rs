@@ -67,6 +67,13 @@ pub struct Crew<S: Service> {
     pub channels: Arc<Channels<S>>,
 }
 
+impl<S: Service> Crew<S> {
+    /// The workers that one shares its work with, nearest first.
+    pub fn neighbours_of(&self, worker: usize) -> impl Iterator<Item = usize> {
+        (worker + 1..self.stations.len()).chain(0..worker).filter(|_| self.settings.steals)
+    }
+}
+
 /// Running workers. Dropping it has them answer what they have received, for a few seconds at
 /// most, and stop.
 pub struct Pool<S: Service> {
@@ -97,7 +104,7 @@ impl<S: Service> Pool<S> {
             }
         }
 
-        let (counters, channels) = (stats.0.clone(), Channels::new(polls.len()));
+        let (counters, channels) = (stats.0.clone(), Channels::new());
         let crew = Arc::new(Crew { settings, service, stations, counters, channels });
         let mut pool = Self { crew, threads: Vec::new() };
 

@@ -92,6 +92,8 @@ pub struct Station<S: Service> {
     /// How many tasks wait behind the one that is running. Thieves look here before they lock.
     surplus: CachePadded<AtomicUsize>,
     is_asleep: CachePadded<AtomicBool>,
+    /// Whether datagrams may be waiting in its receive queue while it is busy.
+    pub is_behind: CachePadded<AtomicBool>,
 
     /// Whether the bell has rung since the worker last began to read its letters.
     has_rung: AtomicBool,
@@ -105,6 +107,7 @@ impl<S: Service> Station<S> {
             queue: Mutex::default(),
             surplus: CachePadded::default(),
             is_asleep: CachePadded::default(),
+            is_behind: CachePadded::default(),
 
             has_rung: AtomicBool::new(false),
             letters: SegQueue::new(),

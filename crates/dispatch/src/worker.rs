@@ -353,10 +353,8 @@ impl<S: Service> Worker<S> {
         Some(task)
     }
 
-    /// The workers that it shares tasks with, nearest first.
     fn neighbours(&self) -> impl Iterator<Item = &Arc<Station<S>>> {
-        let (before, rest) = self.crew.stations.split_at(self.number);
-        rest[1..].iter().chain(before).filter(|_| self.crew.settings.steals)
+        self.crew.neighbours_of(self.number).map(|other| &self.crew.stations[other])
     }
 }
 

@@ -41,9 +41,12 @@ impl Config {
     }
 
     fn has(&self, option: &str) -> bool {
-        // A short option's value may follow it directly.
-        let ends_there = |rest: &str| option.len() == 2 || rest.is_empty() || rest.starts_with('=');
-        self.arguments.iter().any(|it| it.strip_prefix(option).is_some_and(ends_there))
+        // A short option's value may follow it directly, and a long option may be cut short.
+        let is_it = |argument: &String| match argument.split('=').next() {
+            Some(name) if option.len() > 2 => name.len() > 2 && option.starts_with(name),
+            _ => argument.starts_with(option),
+        };
+        self.arguments.iter().any(is_it)
     }
 }
 
@@ -106,7 +109,7 @@ mod tests {
     fn arguments_that_start_threads_or_let_processes_in_are_refused() {
         let check = |arguments| config("10.0.0.2:1", arguments).check_values();
         assert!(check("-a 0000:01:00.0 --log-level=debug --socket-mem 64 --no-telemetry").is_ok());
-        for arguments in ["-l 0-3", "-l0-3", "--lcores=0,1", "--proc-type auto", "--telemetry"] {
+        for arguments in ["-l 0-3", "-l0-3", "--lcore=0,1", "--proc auto", "--telemetry"] {
             assert!(matches!(check(arguments), Err(Error::Argument(_))), "{arguments}");
         }
     }

@@ -129,6 +129,16 @@ impl Config {
         Ok(options.folder(folder).durability(durability))
     }
 
+    /// Refuses an address for datagrams to which the clients of `listen` cannot send.
+    pub(crate) fn check_udp(&self) -> Result<(), StartError> {
+        let Some(udp) = self.udp else { return Ok(()) };
+        let [host, listen] = [udp, self.listen].map(|address| address.ip().to_canonical());
+        let is_unreachable = host.is_multicast()
+            || (host.is_loopback() && !listen.is_loopback())
+            || (host == Ipv4Addr::UNSPECIFIED && listen.is_ipv6() && !listen.is_unspecified());
+        if is_unreachable { Err(StartError::UdpUnreachable(udp, self.listen)) } else { Ok(()) }
+    }
+
     /// The device to open, if there is one.
     pub(crate) fn device(
         &self,

@@ -123,6 +123,7 @@ impl Bound {
         config.check_addresses_differ()?;
         config.cluster.as_ref().map_or(Ok(()), |cluster| cluster.check(config))?;
         config.device(workers)?;
+        config.check_udp()?;
         let datagrams = config.udp.or(config.dpdk.map(SocketAddr::V4));
         if datagrams.is_some() && config.tls.is_some() {
             return Err(StartError::UdpWithTls);

@@ -23,6 +23,9 @@ pub enum StartError {
     /// The same for the address of datagrams.
     #[error("cannot take datagrams on {0}: {1}; choose another address with --udp")]
     Udp(SocketAddr, io::Error),
+    /// Datagrams would go to the first address, and connections to the second.
+    #[error("the clients of {1} could not send datagrams to {0}; give --udp the host of --listen")]
+    UdpUnreachable(SocketAddr, SocketAddr),
     /// There are both datagrams and TLS.
     #[error(
         "datagrams are not encrypted, so a server with TLS takes none; leave out --udp and --dpdk, or --tls-cert and --tls-key"

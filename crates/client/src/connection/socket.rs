@@ -51,8 +51,9 @@ impl Socket {
                 Some(Err(refusal)) if refusal.kind() == ErrorKind::Unauthorized => {}
                 Some(answer) => {
                     let offer = control::decode_answer(&answer?)?;
+                    // With no route for datagrams, as with a firewall, all goes over the connection.
                     let opened = Datagrams::open(&offer, server, began.elapsed()).await;
-                    socket.datagrams = Some(Box::new(opened.map_err(unavailable)?));
+                    socket.datagrams = opened.ok().map(Box::new);
                 }
                 None => {}
             }

@@ -4,6 +4,7 @@ use tenon_protocol::datagram::{Output, Rejected, ServerEnd};
 use tenon_protocol::{Error, ErrorKind};
 
 use super::{Connection, Duty, Flow, Phase};
+use crate::channels::Knock;
 use crate::{Path, Service};
 
 impl<S: Service> Connection<S> {
@@ -11,15 +12,15 @@ impl<S: Service> Connection<S> {
         self.flow.lock().channel = Some(Box::new(channel));
     }
 
-    /// Gives the datagram's frame if that is new, `is_welcome`, and one that the connection would read now.
+    /// Gives the datagram's frame if that is new, welcome, and one that the connection would read now.
     pub fn receive_datagram<'a>(
         &self,
         datagram: (Path, &'a [u8]),
-        is_welcome: bool,
+        knock: &Knock,
         out: &mut Output<Path>,
     ) -> Result<Option<&'a [u8]>, Rejected> {
-        let mut flow = self.flow.lock();
-        let has_room = is_welcome
+        let Some(mut flow) = knock.lock(&self.flow)? else { return Ok(None) };
+        let has_room = knock.is_welcome
             && flow.phase == Phase::Open
             && matches!(flow.appetite(self.wire), Duty::Read | Duty::ReadLittle);
         let receive =
@@ -52,9 +53,10 @@ impl<S: Service> Connection<S> {
         self.send(frame);
     }
 
-    pub fn pass_channel_second(&self) {
+    /// Has the channel do something that sends no datagram.
+    pub fn tend_channel(&self, act: fn(&mut ServerEnd<Path>, &mut Output<Path>)) {
         let mut flow = self.flow.lock();
-        self.with_channel(&mut flow, &mut Output::default(), ServerEnd::pass_second);
+        self.with_channel(&mut flow, &mut Output::default(), act);
         if flow.phase == Phase::Broken {
             Self::notify(flow);
         }

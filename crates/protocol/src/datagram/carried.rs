@@ -5,6 +5,7 @@
 //! | number | a whole frame, or nothing
 //! ```
 
+use super::MOST_BYTES;
 use crate::Error;
 use crate::frame::{self, Kind, View};
 use crate::reader::Reader;
@@ -31,7 +32,8 @@ impl<'a> Carried<'a> {
 
     pub fn read(body: &'a [u8]) -> Result<Self, Error> {
         let mut input = Reader(body);
-        let number = input.u64().ok_or_else(|| Error::malformed("channel frame"))?;
+        let number = input.u64().filter(|_| body.len() <= MOST_BYTES);
+        let number = number.ok_or_else(|| Error::malformed("channel frame"))?;
         Ok(if input.0.is_empty() { Self::Pause(number) } else { Self::Message(number, input.0) })
     }
 }

@@ -13,6 +13,11 @@ use crate::frame::{self, Kind};
 const LEAST_WAIT: Duration = Duration::from_millis(5);
 const MOST_WAIT: Duration = Duration::from_millis(500);
 
+/// The least while no probe has been needed for this long. A thread that sleeps with a timer due within
+/// a few of the kernel's ticks wakes about a microsecond later, under a hypervisor.
+const CALM_WAIT: Duration = Duration::from_millis(25);
+const CALM_AFTER: Duration = Duration::from_secs(10);
+
 /// After this long with no progress, and this many probes, the connection takes over.
 const PATIENCE: Duration = Duration::from_millis(150);
 const LEAST_PROBES: u32 = 2;
@@ -44,6 +49,7 @@ pub struct ClientEnd {
     round_trip: Duration,
     variation: Duration,
     timed: Option<(u64, Instant)>,
+    last_probe: Option<Instant>,
     /// The end and the length of the last rest.
     rest: Option<(Instant, Duration)>,
 }
@@ -60,6 +66,7 @@ impl ClientEnd {
             round_trip,
             variation: round_trip / 2,
             timed: None,
+            last_probe: None,
             rest: None,
         }
     }
@@ -165,8 +172,9 @@ impl ClientEnd {
         } else if lull.probes < LEAST_PROBES || now - lull.since < PATIENCE {
             self.end.probe(true, (), out);
             (self.timed, self.owes_receipt) = (Some((self.end.packet, now)), false);
+            self.last_probe = Some(now);
             let probes = lull.probes + 1;
-            self.lull = Some(Lull { ends: now + self.wait() * (1 << probes), probes, ..lull });
+            self.lull = Some(Lull { ends: now + self.wait(now) * (1 << probes), probes, ..lull });
         } else if is_settled && lull.is_answered {
             // A request is slow, or waits. Its reply will come over the connection, unasked.
             self.pause(out);
@@ -175,12 +183,14 @@ impl ClientEnd {
         }
     }
 
-    fn wait(&self) -> Duration {
-        (self.round_trip + self.variation * 4).clamp(LEAST_WAIT, MOST_WAIT)
+    fn wait(&self, now: Instant) -> Duration {
+        let is_calm = self.last_probe.is_none_or(|at| now > at + CALM_AFTER);
+        let least = if is_calm { CALM_WAIT } else { LEAST_WAIT };
+        (self.round_trip + self.variation * 4).clamp(least, MOST_WAIT)
     }
 
     fn begin_lull(&mut self, now: Instant) {
-        let lull = Lull { since: now, ends: now + self.wait(), probes: 0, is_answered: false };
+        let lull = Lull { since: now, ends: now + self.wait(now), probes: 0, is_answered: false };
         self.lull = self.is_listening.then_some(lull);
     }
 

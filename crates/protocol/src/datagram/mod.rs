@@ -39,7 +39,7 @@ use std::net::{IpAddr, SocketAddr};
 use serde::{Deserialize, Serialize};
 
 pub use self::client::ClientEnd;
-pub use self::packet::{OVERHEAD_BYTES, Target};
+pub use self::packet::{OVERHEAD_BYTES, Target, Verifier};
 pub use self::server::ServerEnd;
 
 /// The largest datagram: what IPv6 and UDP leave of Ethernet's 1,500 bytes.
@@ -73,7 +73,11 @@ pub struct Offer {
 impl Offer {
     /// What a client whose connection goes to `server` binds its UDP socket to, and where it sends.
     pub fn addresses(&self, mut server: SocketAddr) -> (SocketAddr, SocketAddr) {
-        self.host.into_iter().for_each(|host| server.set_ip(host));
+        // Another machine's loopback would be this one's, where anyone may be listening.
+        let is_local = |host: IpAddr| host.to_canonical().is_loopback();
+        if let Some(host) = self.host.filter(|host| !is_local(*host) || is_local(server.ip())) {
+            server.set_ip(host);
+        }
         server.set_port(self.port);
         let any = if server.is_ipv4() { IpAddr::from([0; 4]) } else { IpAddr::from([0u8; 16]) };
         ((any, 0).into(), server)

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use subtle::ConstantTimeEq;
 
 use super::window::Window;
-use super::{Key, MOST_BYTES};
+use super::{Key, MOST_BYTES, Offer};
 use crate::frame::VERSION;
 use crate::reader::Reader;
 
@@ -140,5 +140,20 @@ impl Seal {
         copy.try_extend_from_slice(signed).ok()?;
         let nonce = Nonce::assume_unique_for_key(nonce);
         self.key.seal_in_place_separate_tag(nonce, Aad::empty(), &mut copy).ok()
+    }
+}
+
+/// Tells a client's datagrams from forgeries without the channel's state, and so without its lock.
+pub struct Verifier(Seal);
+
+impl Verifier {
+    /// For the server that has made `offer`.
+    pub fn new(offer: &Offer) -> Self {
+        Self(Seal::new(&offer.key, offer.target, Side::Server))
+    }
+
+    /// Whether the key's holder has written it, now or earlier.
+    pub fn accepts(&self, datagram: &[u8]) -> bool {
+        self.0.read(datagram).is_some()
     }
 }

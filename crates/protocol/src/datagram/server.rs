@@ -13,17 +13,24 @@ use crate::{Error, frame};
 /// How long replies go over the connection after datagrams have failed to deliver one.
 const REST_SECONDS: u8 = 5;
 
+/// An address is challenged again after the first, and gets no replies after the second unless it has
+/// answered. It may have passed to someone else, and a key holder can acknowledge what it never got.
+const RENEWAL_SECONDS: u8 = 8;
+const PROOF_SECONDS: u8 = 10;
+
 /// The server's end of a channel. `P` says where a datagram has come from.
 pub struct ServerEnd<P> {
     end: End,
     /// Where the client has shown that it receives, and where its newest datagram came from.
     proven: Option<P>,
     newest: Option<P>,
+    proof_age_seconds: u8,
     /// The place that has been asked to show it, and the number that it must send back.
     challenged: Option<(P, u64)>,
     /// Whether the client is there to ask for lost replies, and its last packet before it last paused.
     is_listening: bool,
     paused_at: u64,
+    unconfirmed_pauses: Vec<u64>,
     /// The oldest unacknowledged message, as of the last whole second.
     lingering: Option<u64>,
     rest_seconds: u8,
@@ -43,9 +50,11 @@ impl<P: Copy + Eq> ServerEnd<P> {
             end: End::new(&offer, Side::Server),
             proven: None,
             newest: None,
+            proof_age_seconds: 0,
             challenged: None,
             is_listening: false,
             paused_at: 0,
+            unconfirmed_pauses: Vec::new(),
             lingering: None,
             rest_seconds: 0,
         };
@@ -76,11 +85,11 @@ impl<P: Copy + Eq> ServerEnd<P> {
                 new = (has_room && self.end.take(number)).then_some(frame);
             }
             Content::Proof(number) if self.challenged == Some((from, number)) => {
-                (self.proven, self.challenged) = (Some(from), None);
+                (self.proven, self.challenged, self.proof_age_seconds) = (Some(from), None, 0);
             }
             _ => {}
         }
-        if self.proven != Some(from) {
+        if self.proven != Some(from) || self.proof_age_seconds >= RENEWAL_SECONDS {
             self.challenge(from, out);
         } else if !self.end.repair(&packet, from, out) {
             self.rest_seconds = REST_SECONDS;
@@ -101,6 +110,7 @@ impl<P: Copy + Eq> ServerEnd<P> {
     }
 
     /// Takes the body of a [channel frame](frame::Kind::Channel), and gives the frame in it if that is new.
+    /// Call [`confirm_pauses`](Self::confirm_pauses) after the last that has come.
     pub fn receive_carried<'a>(
         &mut self,
         body: &'a [u8],
@@ -111,10 +121,16 @@ impl<P: Copy + Eq> ServerEnd<P> {
             Carried::Pause(packet) => {
                 (self.is_listening, self.paused_at) = (false, packet);
                 self.end.retreat(out);
-                Carried::Pause(packet).write(&mut out.stream);
+                self.unconfirmed_pauses.push(packet);
                 None
             }
         })
+    }
+
+    /// Answers them all together, so that many cost one write.
+    pub fn confirm_pauses(&mut self, out: &mut Output<P>) {
+        let pauses = std::mem::take(&mut self.unconfirmed_pauses).into_iter();
+        pauses.for_each(|packet| Carried::Pause(packet).write(&mut out.stream));
     }
 
     /// Sends one whole frame of replies, or returns false if it is for the connection to carry.
@@ -134,6 +150,8 @@ impl<P: Copy + Eq> ServerEnd<P> {
     /// Call it once a second, so that no reply is kept for much longer.
     pub fn pass_second(&mut self, out: &mut Output<P>) {
         self.rest_seconds = self.rest_seconds.saturating_sub(1);
+        self.proof_age_seconds = self.proof_age_seconds.saturating_add(1);
+        self.proven.take_if(|_| self.proof_age_seconds >= PROOF_SECONDS);
         if self.lingering == self.end.oldest() {
             self.end.retreat(out);
         }

@@ -3,9 +3,21 @@
 mod world;
 
 use tenon_protocol::datagram::{MOST_BYTES, OVERHEAD_BYTES, Output};
-use tenon_protocol::frame::Kind;
+use tenon_protocol::frame::{self, Kind, View};
+use tenon_protocol::{RequestId, reply};
 
 use self::world::{Flight, HOME, SECOND, Weather, World};
+
+/// After a long pause only the first reply takes the connection, while the address proves itself again.
+fn assert_back_on_datagrams(world: &mut World, bytes: usize) {
+    world.writes = [0; 2];
+    for _ in 0..3 {
+        world.ask(Kind::Batch, &[bytes]);
+        world.finish();
+    }
+    world.assert_exact();
+    assert_eq!(world.writes, [0, 1]);
+}
 
 #[test]
 fn each_request_runs_once_in_order_with_commands_and_is_answered_once_in_any_weather() {
@@ -61,10 +73,8 @@ fn a_call_that_waits_costs_a_few_probes_and_then_nothing() {
     world.assert_exact();
     assert!(world.datagrams[0] < 8, "{:?}", world.datagrams);
 
-    (world.work_ticks, world.writes) = (1, [0; 2]);
-    world.ask(Kind::Batch, &[100]);
-    world.finish();
-    assert_eq!(world.writes, [0; 2], "waiting is no reason to stay on the connection");
+    world.work_ticks = 1;
+    assert_back_on_datagrams(&mut world, 100);
 }
 
 #[test]
@@ -80,10 +90,7 @@ fn a_path_that_carries_nothing_or_nothing_large_is_tried_ever_more_rarely_and_us
 
         world.weather = Weather::default();
         world.pass(20 * SECOND);
-        world.writes = [0; 2];
-        world.ask(Kind::Batch, &[1000]);
-        world.assert_exact();
-        assert_eq!(world.writes, [0; 2]);
+        assert_back_on_datagrams(&mut world, 1000);
     }
 }
 
@@ -152,4 +159,34 @@ fn replies_follow_a_client_whose_address_changes() {
     }
     assert!(world.writes[0] == 0 && world.writes[1] <= 1, "{:?}", world.writes);
     world.assert_exact();
+}
+
+#[test]
+fn an_address_that_has_stopped_answering_challenges_gets_no_more_replies() {
+    let mut world = World::settled(Weather::default());
+    let mut replies = Vec::new();
+    let open = frame::begin(&mut replies, Kind::Replies, View::ANY);
+    reply::encode_bytes(&mut replies, RequestId(1), None);
+    open.finish(&mut replies);
+    let mut out = Output::default();
+    assert!(world.server.send(&replies, &mut out));
+    (0..10).for_each(|_| world.server.pass_second(&mut out));
+    assert!(!world.server.send(&replies, &mut out));
+}
+
+#[test]
+fn an_address_in_use_renews_its_proof_with_no_detour() {
+    let mut world = World::settled(Weather::default());
+    while world.tick < 25 * SECOND {
+        world.ask(Kind::Batch, &[100]);
+        world.finish();
+        world.pass(100);
+    }
+    assert_eq!(world.writes, [0; 2]);
+}
+
+#[test]
+fn a_carried_message_is_no_larger_than_a_datagram() {
+    let mut world = World::settled(Weather::default());
+    assert!(world.server.receive_carried(&[0; MOST_BYTES + 1], &mut Output::default()).is_err());
 }

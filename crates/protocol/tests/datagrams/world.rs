@@ -220,6 +220,7 @@ impl World {
                 .into_iter()
                 .for_each(|it| if side == 0 { self.run(it) } else { self.answer(it) });
         }
+        self.server.confirm_pauses(&mut self.server_out);
         assert!(bytes.is_empty());
     }
 
