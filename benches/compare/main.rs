@@ -126,7 +126,7 @@ fn main() -> Result<()> {
     // There it goes on with its parent's table.
     if !host::Network::is_inside() {
         println!("{lab}\n");
-        table::print_heading();
+        table::print_columns(&["Tenon", "Valkey", "echo"]);
     }
     for (name, measure) in chosen {
         // Ctrl-C stops the servers too, so it is the cause of whatever failed.

@@ -16,11 +16,13 @@ pub enum Goal {
     Under(f64, f64, &'static str),
 }
 
-pub fn print_heading() {
-    print_line("measure", &["Tenon", "Valkey", "echo"].map(String::from), "ratio", "goal", "");
+/// Names the cells of the rows that follow.
+pub fn print_columns(columns: &[&str]) {
+    let columns = Vec::from_iter(columns.iter().map(|&name| name.to_owned()));
+    print_line("measure", &columns, "ratio", "goal", "");
 }
 
-/// Prints a row whose `cells` are those of Tenon, Valkey and the echo server, as far as they go.
+/// Prints a row with a cell for each of the columns, as far as `cells` go.
 pub fn print_row(name: &str, cells: &[String], goal: Goal) {
     let (ratio, goal, met) = match goal {
         Goal::None => (None, String::new(), None),
@@ -55,9 +57,8 @@ pub fn print_title(title: &str) {
 }
 
 fn print_line(name: &str, cells: &[String], ratio: &str, goal: &str, verdict: &str) {
-    let [tenon, valkey, echo] =
-        [0, 1, 2].map(|column| cells.get(column).map_or("", String::as_str));
-    let line = format!("{name:38}{tenon:20}{valkey:20}{echo:20}{ratio:9}{goal:11}{verdict}");
+    let cells: String = cells.iter().map(|cell| format!("{cell:20}")).collect();
+    let line = format!("{name:38}{cells:80}{ratio:9}{goal:11}{verdict}");
     println!("{}", line.trim_end());
 }
 
