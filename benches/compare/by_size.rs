@@ -3,9 +3,9 @@
 use anyhow::Result;
 
 use crate::lab::Lab;
-use crate::programs::{ONE_AT_A_TIME, call_and_client, trees};
+use crate::programs::{CALL_AND_CLIENT, ONE_AT_A_TIME, call_and_client, trees};
 use crate::speed::Unit;
-use crate::table::{Goal, print_row, print_title};
+use crate::table::{Goal, print_columns, print_row, print_title};
 
 /// Few, and the runs are short, since each row loads two servers.
 const RECORDS: u32 = 100_000;
@@ -21,7 +21,8 @@ pub fn call_against_client(lab: &Lab) -> Result<()> {
         anyhow::Ok(())
     };
     let aggregate = format!("--workload aggregate {}", lab.records(RECORDS));
-    print_title("Aggregation over 100k records: as a call, on the client.");
+    print_columns(&CALL_AND_CLIENT);
+    print_title("A sum, among 100,000 records");
     for keys in [1, 4, 16, 64] {
         row(format!("  of {keys}"), format!("{aggregate} --list-keys {keys}"), Unit::Thousands)?;
     }
@@ -29,7 +30,7 @@ pub fn call_against_client(lab: &Lab) -> Result<()> {
         let name = format!("  of 4, then {order} multiplications");
         row(name, format!("{aggregate} --order {order}"), Unit::Thousands)?;
     }
-    print_title("Trees in 100k records, one request at a time, median: as a call, on the client.");
+    print_title("A tree search, among 100,000 records");
     for depth in [1, 2, 4, 8, 16] {
         let flags = format!("{} {ONE_AT_A_TIME}", trees(lab, RECORDS, depth));
         row(format!("  depth {depth}"), flags, Unit::Latency)?;

@@ -5,7 +5,7 @@ use tenon_bench::{Bench, Report};
 
 use crate::disk;
 use crate::lab::{Kind, Lab, Persistence, Server};
-use crate::table::{Goal, print_row};
+use crate::table::{AGAINST, Goal, print_columns, print_row};
 
 const MEMORY_BYTES: u32 = 256 << 20;
 const DATA_OVER_MEMORY: u32 = 5;
@@ -25,14 +25,17 @@ pub fn zipf(lab: &Lab) -> Result<()> {
     };
     let (peak_bytes, busy, median_us) = measure(Persistence::Within(MEMORY_BYTES))?;
     let (_, busy_in_memory, in_memory_us) = measure(Persistence::Synced)?;
-    let goal = Goal::RatioAtMost(peak_bytes / f64::from(MEMORY_BYTES), 1.1);
-    let peak = format!("{:.0} MiB", peak_bytes / f64::from(1 << 20));
-    print_row("5 x memory: peak size, to --memory", &[peak], goal);
-    let cell = format!("{median_us:.1} of {in_memory_us:.1} µs");
+    print_columns(&AGAINST);
+    let sizes = [peak_bytes, MEMORY_BYTES.into()];
+    let cells = sizes.map(|bytes| format!("{:.0} MiB", bytes / f64::from(1 << 20)));
+    let goal = Goal::RatioAtMost(sizes[0] / sizes[1], 1.1);
+    print_row("peak resident set, against `--memory`", &cells, goal);
+    let cells = [median_us, in_memory_us].map(|us| format!("{us:.1} µs"));
     let goal = Goal::RatioAtMost(median_us / in_memory_us, 2.0);
-    print_row("  median Zipf read, to all in memory", &[cell], goal);
-    let ratio = Goal::Ratio(busy.ops_per_sec / busy_in_memory.ops_per_sec);
-    print_row("  Zipf reads, to all in memory", &[thousands(busy.ops_per_sec)], ratio);
+    print_row("a lone Zipf read, median, against all in memory", &cells, goal);
+    let rates = [busy.ops_per_sec, busy_in_memory.ops_per_sec];
+    let ratio = Goal::Ratio(rates[0] / rates[1]);
+    print_row("Zipf reads, against all in memory", &rates.map(thousands), ratio);
     Ok(())
 }
 
@@ -49,9 +52,9 @@ pub fn uniform(lab: &Lab) -> Result<()> {
     let cold_per_sec = ops_per_sec * COLD_SHARE;
     let fio = disk::random_reads_per_sec(u64::from(settings.records * VALUE_BYTES))?;
     let goal = fio.map_or(Goal::None, |fio| Goal::RatioAtLeast(cold_per_sec / fio, 0.7));
-    print_row("uniform cold reads, to fio", &[thousands(cold_per_sec)], goal);
-    let fio = fio.map_or("not run: install the package fio".to_owned(), thousands);
-    print_row("  fio, 4 KiB direct reads", &[fio], Goal::None);
+    let fio = fio.map_or("install the package fio".to_owned(), thousands);
+    print_columns(&AGAINST);
+    print_row("uniform cold reads, against fio's of 4 KiB", &[thousands(cold_per_sec), fio], goal);
     print_row("  from the disk, for each read", &[format!("{bytes_a_read:.0} B")], Goal::None);
     Ok(())
 }

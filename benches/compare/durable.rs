@@ -11,19 +11,20 @@ use tenon_server::STORE_FOLDER;
 use crate::lab::Kind::{self, Echo, Tenon, Valkey};
 use crate::lab::{Lab, Persistence, Server};
 use crate::speed::{Unit, race_with};
-use crate::table::{Goal, print_row};
+use crate::table::{AGAINST, Goal, print_columns, print_row};
 use crate::{disk, peak};
 
 const IN_FLIGHT: f64 = 4.0 * 256.0;
 
 pub fn writes(lab: &Lab) -> Result<()> {
+    print_columns(&AGAINST);
     for depth in [256, 64] {
         let flags = format!("--workload overwrite --depth {depth} {}", lab.records(1_000_000));
         let sides = [(Tenon, ""), (Valkey, "")];
         let [tenon, valkey] = race_with(lab, Persistence::Synced, &flags, sides, Unit::Throughput)?;
         let goal = Goal::RatioAtLeast(tenon.figure / valkey.figure, 3.0);
         print_row(
-            &format!("synced writes, 4 x {depth} in flight"),
+            &format!("synced writes, 4 x {depth} in flight, against Valkey"),
             &[tenon.cell, valkey.cell],
             goal,
         );
@@ -36,12 +37,17 @@ pub fn calls(lab: &Lab) -> Result<()> {
     let (flags, sides) = (lab.records(1_000_000), [(Tenon, "--via call"), (Valkey, "")]);
     let [tenon, valkey] = race_with(lab, Persistence::Synced, &flags, sides, Unit::Throughput)?;
     let goal = Goal::RatioAtLeast(tenon.figure / valkey.figure, 3.0);
-    print_row("synced YCSB-B as calls, Valkey plain", &[tenon.cell, valkey.cell], goal);
+    print_columns(&AGAINST);
+    print_row(
+        "YCSB-B as calls, against Valkey's `GET` and `SET`",
+        &[tenon.cell.clone(), valkey.cell],
+        goal,
+    );
     let millions_per_sec = IN_FLIGHT / disk::sync_times()?.in_place_us;
     let goal = Goal::RatioAtLeast(tenon.figure / millions_per_sec, 0.8);
     print_row(
-        "  or to all in flight once a sync",
-        &[format!("of {millions_per_sec:.2} M/s")],
+        "  or against all that is in flight, once a sync",
+        &[tenon.cell, Unit::Throughput.show(millions_per_sec)],
         goal,
     );
     Ok(())
@@ -52,13 +58,20 @@ pub fn latency(lab: &Lab) -> Result<()> {
     let sides = [(Tenon, writes), (Valkey, writes), (Echo, "")];
     let [tenon, valkey, echo] = race_with(lab, Persistence::Synced, flags, sides, Unit::Latency)?;
     let disk::SyncTimes { appending_us, in_place_us } = disk::sync_times()?;
+    print_columns(&AGAINST);
+    let ratio = Goal::Ratio(tenon.figure / valkey.figure);
+    print_row(
+        "a lone synced write, median, against Valkey",
+        &[tenon.cell.clone(), valkey.cell],
+        ratio,
+    );
     let ratio = |sync_us: f64| tenon.figure / (sync_us + echo.figure);
-    let cells = [tenon.cell, valkey.cell, echo.cell];
-    print_row("one synced write at a time, median", &cells, Goal::None);
+    let cells =
+        |sync_us: f64| [tenon.cell.clone(), format!("{sync_us:.0} + {:.0} µs", echo.figure)];
     let goal = Goal::RatioAtMost(ratio(in_place_us), 1.5);
-    print_row("  to echo and a sync in place", &[format!("sync {in_place_us:.0} µs")], goal);
+    print_row("  against a sync in place, plus echo", &cells(in_place_us), goal);
     let ratio = Goal::Ratio(ratio(appending_us));
-    print_row("  to echo and a sync that appends", &[format!("sync {appending_us:.0} µs")], ratio);
+    print_row("  against a sync that appends, plus echo", &cells(appending_us), ratio);
     Ok(())
 }
 
@@ -80,7 +93,12 @@ pub fn restart(lab: &Lab) -> Result<()> {
     };
     let secs = [measure(Tenon)?, measure(Valkey)?];
     let goal = Goal::RatioAtLeast(secs[1] / secs[0], 5.0);
-    print_row("restart after a kill, 10M records", &secs.map(|it| format!("{it:.2} s")), goal);
+    print_columns(&AGAINST);
+    print_row(
+        "restart after a kill, 10M records, against Valkey",
+        &secs.map(|it| format!("{it:.2} s")),
+        goal,
+    );
     Ok(())
 }
 
@@ -93,7 +111,9 @@ pub fn disk_use(lab: &Lab) -> Result<()> {
     let (settings, records) = (&report.settings, f64::from(report.settings.records));
     let live_bytes = records * f64::from(settings.key_size + settings.value_size);
     let goal = Goal::RatioAtMost(peak.bytes / live_bytes, 2.5);
-    print_row("peak disk use, to live data", &[format!("{:.0} MB", peak.bytes / 1e6)], goal);
+    let cells = [peak.bytes, live_bytes].map(|bytes| format!("{:.0} MB", bytes / 1e6));
+    print_columns(&AGAINST);
+    print_row("peak disk use, against keys and values", &cells, goal);
     print_row("  its growth in the last third", &[peak.growth], Goal::None);
     let overwrites = format!("{:.1} times", report.operations as f64 / records);
     print_row("  each record overwritten", &[overwrites], Goal::None);

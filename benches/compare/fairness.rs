@@ -9,7 +9,8 @@ use tenon_client::blocking::Client;
 use tenon_client::{Quota, Url};
 
 use crate::lab::{Kind, Lab, WARMUP, load_into};
-use crate::table::{Goal, median, print_row, print_title};
+use crate::runaway::DISTURBED_AND_ALONE;
+use crate::table::{Goal, median, print_columns, print_row, print_title};
 
 const ROUNDS: usize = 3;
 
@@ -32,9 +33,8 @@ pub fn long_calls(lab: &Lab) -> Result<()> {
     bench.change(|options| (options.long_percent, options.rate) = (0, Some(short_rate)));
     let alone = p50(&median_run(&bench, p50)?);
 
-    print_title(&format!(
-        "{LONG_PERCENT}% of calls do 128 gets, at half of peak ({rate}/s); then the rest alone"
-    ));
+    print_columns(&DISTURBED_AND_ALONE);
+    print_title(&format!("{LONG_PERCENT}% of calls do 128 gets, at half of peak ({rate}/s)"));
     let cells = [mixed, alone].map(|us| format!("{us:.1} µs"));
     print_row("  the short calls' median", &cells, Goal::RatioAtMost(mixed / alone, 1.5));
     Ok(())
@@ -68,7 +68,8 @@ pub fn weights(lab: &Lab) -> Result<()> {
         ))
     })?;
 
-    print_title("Two tenants that each could fill the worker: weight 3, then weight 1");
+    print_columns(&["Weight 3", "Weight 1"]);
+    print_title("Two tenants that each could fill the worker");
     let goal = |[heavy, light]: [f64; 2]| Goal::RatioNear(heavy / light, 3.0, 0.1);
     print_row("  CPU time", &used_ms.map(|ms| format!("{ms:.0} ms")), goal(used_ms));
     print_row("  throughput", &rates.map(|rate| format!("{rate:.0}/s")), goal(rates));
@@ -77,18 +78,17 @@ pub fn weights(lab: &Lab) -> Result<()> {
 
 pub fn stealing(lab: &Lab) -> Result<()> {
     let sharing = if lab.has_spare_core() { "" } else { "; one shares the generator's core" };
-    print_title(&format!(
-        "Two workers, all load on one's tenants{sharing}. Ratios are to stealing off"
-    ));
+    print_columns(&["Throughput", "Workers busy", "Stolen"]);
+    print_title(&format!("Two workers, all load on one's tenants{sharing}"));
     for (locality, flags) in [("on", ""), ("off", "--no-steering")] {
         let off = spread(lab, &format!("{flags} --no-stealing"))?;
         let on = spread(lab, flags)?;
         let ratio = Goal::Ratio(on.ops_per_sec / off.ops_per_sec);
         print_row(&format!("  locality {locality}, stealing off"), &off.cells(), Goal::None);
-        print_row(&format!("  locality {locality}, stealing on"), &on.cells(), ratio);
+        print_row(&format!("  locality {locality}, stealing on, against off"), &on.cells(), ratio);
         let [least, most] = [f64::min, f64::max].map(|pick| pick(on.busy[0], on.busy[1]));
         print_row(
-            "    the less busy worker, to the other",
+            "    the less busy worker, against the other",
             &[],
             Goal::RatioAtLeast(least / most, 0.5),
         );
@@ -107,8 +107,8 @@ struct Spread {
 impl Spread {
     fn cells(&self) -> [String; 3] {
         let [first, second] = self.busy.map(|share| share * 100.0);
-        let busy = format!("busy {first:.0}%, {second:.0}%");
-        [format!("{:.0}/s", self.ops_per_sec), busy, format!("{} stolen", self.stolen)]
+        let busy = format!("{first:.0}%, {second:.0}%");
+        [format!("{:.0}/s", self.ops_per_sec), busy, self.stolen.to_string()]
     }
 }
 

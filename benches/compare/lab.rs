@@ -3,12 +3,11 @@
 use std::fmt;
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitStatus};
+use std::process::{Command, Output, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use clap::Parser;
-use procfs::{CpuInfo, Current};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use tenon_bench::{Bench, Interrupt, Options};
 use tenon_client::blocking::Client;
@@ -16,7 +15,7 @@ use tenon_protocol::Url;
 
 use crate::host::Host;
 use crate::process::{Process, free_address};
-use crate::valkey;
+use crate::{machine, valkey};
 
 pub const WARMUP: Duration = Duration::from_millis(200);
 
@@ -28,7 +27,8 @@ pub struct Lab {
     pub generator_core: usize,
     /// For a second worker: a third core, or else the generator's.
     pub spare_core: usize,
-    valkey_version: String,
+    /// The processor, and the versions of what runs on it.
+    pub machine: String,
     shrink: NonZeroU32,
 }
 
@@ -68,13 +68,12 @@ impl Lab {
             bail!("two cores are needed: one for the servers and one for the generator");
         };
         pin(&[generator_core])?;
-        let valkey_version = valkey::version()?;
         Ok(Self {
             interrupt: Interrupt::watch()?,
             server_core,
             generator_core,
             spare_core: cores.get(2).copied().unwrap_or(generator_core),
-            valkey_version,
+            machine: machine::describe(server_core)?,
             shrink,
         })
     }
@@ -155,9 +154,10 @@ impl Lab {
     }
 
     /// Has `command`, which starts this program, run one measure on the same cores and at the same size.
-    pub fn run_again(&self, mut command: Command, measure: &str) -> Result<ExitStatus> {
+    pub fn run_again(&self, mut command: Command, measure: &str) -> Result<Output> {
         command.args(["--bench", measure, "--shrink", &self.shrink.to_string()]);
-        self.on_cores(&[self.server_core, self.generator_core], || Ok(command.status()?))
+        command.stderr(Stdio::inherit());
+        self.on_cores(&[self.server_core, self.generator_core], || Ok(command.output()?))
     }
 
     /// Starts a killed server again, and waits until it is ready.
@@ -177,26 +177,22 @@ impl Lab {
 
 impl fmt::Display for Lab {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (cpus, server) = (CpuInfo::current().ok(), self.server_core);
-        let cpu = cpus.as_ref().and_then(|cpus| cpus.model_name(server)).unwrap_or("unknown CPU");
-        writeln!(f, "Tenon {}, Valkey {}, {cpu}.", env!("CARGO_PKG_VERSION"), self.valkey_version)?;
-        write!(f, "Servers on core {server}, generator on core {}, ", self.generator_core)?;
+        let Self { machine, server_core, generator_core, .. } = self;
+        write!(
+            f,
+            "{machine}\nServers on core {server_core}, generator on core {generator_core}, "
+        )?;
         writeln!(
             f,
             "loopback TCP, persistence off unless a row is about the disk or says otherwise."
         )?;
         if self.shrink.get() > 1 {
-            writeln!(
-                f,
-                "Measures of the disk, of tenants, of programs and of the door have 1/{} of their size: a trial.",
-                self.shrink
-            )?;
+            writeln!(f, "Most measures have 1/{} of their size: a trial.", self.shrink)?;
         }
         writeln!(
             f,
             "Unless named: 1M records, 30 B keys, 100 B values, Zipf 0.99, 4 x 256 in flight."
         )?;
-        writeln!(f, "Below a title, all cells are Tenon's, in the order that it gives.")?;
         write!(f, "In brackets: the server's CPU share / the generator's busy share, in percent.")
     }
 }
@@ -243,7 +239,7 @@ impl Server {
     }
 
     pub fn resident_bytes(&self) -> Result<f64> {
-        Ok((self.watched()?.statm()?.resident * procfs::page_size()) as f64)
+        resident_bytes(&self.watched()?)
     }
 
     /// Runs `work`, and also returns the share of a core that the server used meanwhile.
@@ -304,7 +300,12 @@ fn start_echo() -> Result<(Process, String)> {
     Process::start(command, "ready")
 }
 
-fn pin(cores: &[usize]) -> Result<()> {
+pub fn resident_bytes(process: &procfs::process::Process) -> Result<f64> {
+    Ok((process.statm()?.resident * procfs::page_size()) as f64)
+}
+
+/// Keeps this thread, and what it starts, on `cores`.
+pub fn pin(cores: &[usize]) -> Result<()> {
     let mut set = CpuSet::new();
     cores.iter().for_each(|core| set.set(*core));
     sched_setaffinity(None, &set).with_context(|| format!("cannot run on the cores {cores:?}"))

@@ -2,24 +2,31 @@
 //!
 //! `cargo bench --bench compare [-- FILTER...]` runs the measures that a filter names or is part of.
 //! Each gets new servers. Those are pinned to the first core that this process may use and the
-//! generator to the second, so `taskset` chooses the pair.
+//! generator to the second, so `taskset` chooses the pair. With `--write`, the results also go into
+//! `docs/performance.md`.
 
 mod by_size;
 mod cluster;
 mod cold;
+mod curves;
 mod datagrams;
 mod disk;
 mod door;
 mod durable;
 mod echo;
+mod embedded;
 mod fairness;
 #[expect(dead_code, reason = "tests use the rest")]
 #[path = "../../tests/support/host.rs"]
 mod host;
 mod lab;
+mod machine;
+mod markdown;
 mod memory;
 mod metrics;
+mod page;
 mod peak;
+mod plot;
 mod process;
 mod programs;
 mod push;
@@ -32,11 +39,14 @@ mod valkey;
 mod waiting;
 
 use std::num::NonZeroU32;
+use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::Parser;
 
 use crate::lab::Lab;
+
+const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/performance.md");
 
 type Measure = fn(&Lab) -> Result<()>;
 
@@ -46,10 +56,13 @@ const MEASURES: &[(&str, Measure)] = &[
     ("uniform", speed::uniform),
     ("aggregate", speed::aggregate),
     ("latency", speed::latency),
+    ("depth-16", speed::shallow),
+    ("curves", curves::latency_by_load),
     ("client", speed::client),
     ("memory-loaded", memory::loaded),
     ("memory-overwrites", memory::overwrites),
     ("memory-expiry", memory::expiry),
+    ("memory-held", embedded::held),
     ("push", push::pushes),
     ("idle", speed::idle),
     ("disk-writes", durable::writes),
@@ -88,13 +101,20 @@ const MEASURES: &[(&str, Measure)] = &[
     ("cluster-ranges", cluster::ranges),
     ("cluster-failover", cluster::failover),
     ("rack", cluster::rack::gets),
+    ("embedded-one", embedded::one_thread),
+    ("embedded-two", embedded::two_threads),
+    ("pause-memory", embedded::pauses::in_memory),
+    ("pause-checkpoint", embedded::pauses::checkpoint),
 ];
 
 #[derive(Parser)]
 struct Args {
     /// Run only the measures of these names, or whose names contain these parts
     filters: Vec<String>,
-    /// Divide the records, tenants and times of the measures from disk-writes on, to try them out
+    /// Write the results into docs/performance.md. Measures that share a region there run together
+    #[arg(long, conflicts_with = "shrink")]
+    write: bool,
+    /// Divide the records, tenants and times of most measures, to try them out
     #[arg(long, value_name = "N", default_value = "1")]
     shrink: NonZeroU32,
     /// Passed by cargo bench
@@ -110,29 +130,54 @@ fn main() -> Result<()> {
     if !std::env::args().any(|arg| arg == "--bench") {
         return Ok(());
     }
-    let Args { filters, shrink, echo, .. } = Args::parse();
+    let Args { filters, write, shrink, echo, .. } = Args::parse();
     if echo {
         return echo::serve();
     }
-    let is_name = |filter: &str| MEASURES.iter().any(|(name, _)| *name == filter);
-    let picks =
-        |filter: &str, name: &str| name == filter || !is_name(filter) && name.contains(filter);
-    let wanted = |name: &str| filters.is_empty() || filters.iter().any(|it| picks(it, name));
-    let chosen: Vec<_> = MEASURES.iter().filter(|(name, _)| wanted(name)).collect();
-    let names = Vec::from_iter(MEASURES.iter().map(|(name, _)| *name)).join(", ");
-    ensure!(!chosen.is_empty(), "no measure has such a name; they are: {names}");
+    let (page, chosen) = (Path::new(PAGE), choose(&filters)?);
+    let groups = match write {
+        true => page::groups_of(page, &chosen)?,
+        false => chosen.iter().map(|&name| vec![name.to_owned()]).collect(),
+    };
+    let groups = groups.iter().map(|group| group.iter().map(|name| find(name)).collect());
+    let groups: Vec<Vec<_>> = groups.collect::<Result<_>>()?;
 
     let lab = Lab::new(shrink)?;
-    // There it goes on with its parent's table.
     if !host::Network::is_inside() {
-        println!("{lab}\n");
-        table::print_columns(&["Tenon", "Valkey", "echo"]);
+        println!("{lab}");
     }
-    for (name, measure) in chosen {
-        // Ctrl-C stops the servers too, so it is the cause of whatever failed.
-        let outcome = measure(&lab);
-        lab.interrupt.check()?;
-        outcome.map_err(|error| error.context(format!("the measure \"{name}\" failed")))?;
+    for group in groups {
+        group.iter().try_for_each(|measure| run(&lab, measure))?;
+        let (names, results) = (Vec::from_iter(group.iter().map(|it| it.0)), table::take_results());
+        // One that this build cannot measure keeps its figures.
+        if write && !results.rows.is_empty() {
+            page::write(page, &names, &results, &lab.machine)?;
+        }
     }
     Ok(())
+}
+
+fn choose(filters: &[String]) -> Result<Vec<&'static str>> {
+    let mut names = Vec::from_iter(MEASURES.iter().map(|(name, _)| *name));
+    let picks =
+        |filter: &str, name: &str| name == filter || find(filter).is_err() && name.contains(filter);
+    for filter in filters {
+        let is_used = names.iter().any(|name| picks(filter, name));
+        ensure!(is_used, "no measure has \"{filter}\" in its name; they are: {}", names.join(", "));
+    }
+    names.retain(|name| filters.is_empty() || filters.iter().any(|it| picks(it, name)));
+    Ok(names)
+}
+
+fn find(name: &str) -> Result<(&'static str, Measure)> {
+    let measure = MEASURES.iter().find(|(own, _)| *own == name).copied();
+    measure.with_context(|| format!("there is no measure \"{name}\"; take it out of {PAGE}"))
+}
+
+fn run(lab: &Lab, (name, measure): &(&str, Measure)) -> Result<()> {
+    table::print_columns(&["Tenon", "Valkey", "Echo server"]);
+    let outcome = measure(lab);
+    // Ctrl-C stops the servers too, so it is the cause of whatever failed.
+    lab.interrupt.check()?;
+    outcome.with_context(|| format!("the measure \"{name}\" failed"))
 }

@@ -11,7 +11,7 @@ use crate::table::{Goal, print_row};
 use crate::{peak, stalled};
 
 const LOADED_GOAL_BYTES: f64 = 180.0;
-const CHURNING_GOAL_BYTES: f64 = 1.5 * LOADED_GOAL_BYTES;
+pub const CHURNING_GOAL_BYTES: f64 = 1.5 * LOADED_GOAL_BYTES;
 
 const CHURN: &str = "--warmup 3s --duration 9s";
 
@@ -30,11 +30,7 @@ pub fn loaded(lab: &Lab) -> Result<()> {
             anyhow::Ok([whole - empty, whole].map(|bytes| bytes / f64::from(millions) / 1e6))
         };
         let (tenon, valkey) = (measure(Kind::Tenon)?, measure(Kind::Valkey)?);
-        print_bytes(
-            &format!("memory a record, {millions}M records"),
-            [tenon[0], valkey[0]],
-            LOADED_GOAL_BYTES,
-        );
+        print_bytes(&format!("a record, of {millions}M"), [tenon[0], valkey[0]], LOADED_GOAL_BYTES);
         print_bytes("  with the empty server's", [tenon[1], valkey[1]], LOADED_GOAL_BYTES);
     }
     Ok(())
@@ -42,14 +38,16 @@ pub fn loaded(lab: &Lab) -> Result<()> {
 
 pub fn overwrites(lab: &Lab) -> Result<()> {
     let flags = "--workload overwrite --distribution uniform";
-    churn(lab, "peak, overwrites, stalled client", flags, |report| report.settings.records.into())
+    churn(lab, "peak under overwrites, with a stalled client", flags, |report| {
+        report.settings.records.into()
+    })
 }
 
 /// The rate is one that both servers sustain, and keeps a million records alive.
 pub fn expiry(lab: &Lab) -> Result<()> {
     let flags = "--workload expire --rate 500k --ttl 2s";
     let live = |report: &Report| report.ops_per_sec * report.settings.ttl.as_secs_f64();
-    churn(lab, "peak, expiry, stalled client", flags, live)
+    churn(lab, "peak under expiry, with a stalled client", flags, live)
 }
 
 fn churn(lab: &Lab, name: &str, flags: &str, live_records: fn(&Report) -> f64) -> Result<()> {

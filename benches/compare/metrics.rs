@@ -11,7 +11,7 @@ use anyhow::{Result, ensure};
 use crate::lab::Lab;
 use crate::process::free_address;
 use crate::speed::{Unit, take_turns};
-use crate::table::{Goal, print_row, print_title};
+use crate::table::{Goal, print_columns, print_row};
 
 /// Far more often than Prometheus would, so that every run has a scrape in it.
 const SCRAPE_EVERY: Duration = Duration::from_secs(1);
@@ -38,8 +38,8 @@ pub fn cost(lab: &Lab) -> Result<()> {
         scraper.join().expect("the scraper does not panic").and(measured)
     })?;
     let goal = Goal::RatioAtLeast(on.figure / off.figure, 0.97);
-    print_title("Metrics: on and scraped each second, off.");
-    print_row("  YCSB-B, plain", &[on.cell, off.cell], goal);
+    print_columns(&["`--metrics`, scraped", "Without"]);
+    print_row("native plain requests", &[on.cell, off.cell], goal);
     Ok(())
 }
 

@@ -7,11 +7,13 @@ use anyhow::Result;
 use crate::lab::Kind::{self, Tenon, Valkey};
 use crate::lab::{Lab, Persistence};
 use crate::speed::{Measured, Unit, load_sides, take_turns};
-use crate::table::{Goal, print_row, print_title};
+use crate::table::{Goal, print_columns, print_row, print_title};
 
 const RECORDS: u32 = 1_000_000;
 
 pub const ONE_AT_A_TIME: &str = "--connections 1 --depth 1";
+
+pub const CALL_AND_CLIENT: [&str; 2] = ["As a call", "On the client"];
 
 pub fn tao(lab: &Lab) -> Result<()> {
     let sides = [
@@ -23,7 +25,7 @@ pub fn tao(lab: &Lab) -> Result<()> {
     let flags = lab.records(RECORDS);
     let [call, combined, plain, valkey] = race(lab, lab.time(1), &flags, sides, Unit::Throughput)?;
     let goal = Goal::RatioAtLeast(call.figure / valkey.figure, 2.0);
-    print_row("TAO, lists on 1 in 10, Valkey YCSB-B", &[call.cell, valkey.cell.clone()], goal);
+    print_row("TAO mix as calls, against plain YCSB-B", &[call.cell, valkey.cell.clone()], goal);
     for (name, side) in [("  only the ranges as calls", combined), ("  all on the client", plain)] {
         let ratio = Goal::Ratio(side.figure / valkey.figure);
         print_row(name, &[side.cell, valkey.cell.clone()], ratio);
@@ -34,22 +36,23 @@ pub fn tao(lab: &Lab) -> Result<()> {
 pub fn tree(lab: &Lab) -> Result<()> {
     let flags = format!("{} {ONE_AT_A_TIME}", trees(lab, RECORDS, 8));
     let [call, client] = call_and_client(lab, lab.time(1), &flags, Unit::Latency)?;
-    print_title("One request at a time, median: as a call, on the client.");
+    print_columns(&CALL_AND_CLIENT);
+    print_title("A tree search, among 1M records");
     let goal = Goal::RatioAtLeast(client.figure / call.figure, 6.0);
-    print_row("  tree of depth 8", &[call.cell, client.cell], goal);
+    print_row("  depth 8", &[call.cell, client.cell], goal);
     Ok(())
 }
 
 pub fn ratelimit(lab: &Lab) -> Result<()> {
-    against_lua(lab, "rate limiter, Valkey's Lua", "ratelimit", RECORDS, 10.0)
+    against_lua(lab, "rate limiter, against Lua", "ratelimit", RECORDS, 10.0)
 }
 
 pub fn queue(lab: &Lab) -> Result<()> {
-    against_lua(lab, "put, take, ack behind 10k jobs, Lua", "queue", 10_000, 2.0)
+    against_lua(lab, "queue: put, take and ack, against Lua", "queue", 10_000, 2.0)
 }
 
 pub fn leaderboard(lab: &Lab) -> Result<()> {
-    against_lua(lab, "leaderboard, set and top 10, Lua", "leaderboard", RECORDS, 2.0)
+    against_lua(lab, "leaderboard: set and top 10, against Lua", "leaderboard", RECORDS, 2.0)
 }
 
 /// The flags for trees of about so many records, and at least one however they are shrunk.

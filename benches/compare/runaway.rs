@@ -11,7 +11,7 @@ use tokio::task::JoinSet;
 
 use crate::fairness::{median_run, slow_to_half};
 use crate::lab::{Kind, Lab, Server, load_into};
-use crate::table::{Goal, print_row, print_title};
+use crate::table::{Goal, print_columns, print_row, print_title};
 
 const ENDLESS: &str = "use tenon_sdk::prelude::*;
 pub async fn spin(_db: &Db) { loop { core::hint::black_box(0); } }
@@ -21,6 +21,8 @@ const LIMIT_MS: u64 = 100;
 
 /// A loop that has been set aside gets little of a busy worker, so its end may come late.
 const PATIENCE: Duration = Duration::from_secs(600);
+
+pub const DISTURBED_AND_ALONE: [&str; 2] = ["Disturbed", "Alone"];
 
 /// When loops are sent.
 #[derive(Clone, Copy)]
@@ -41,9 +43,8 @@ pub fn constant(lab: &Lab) -> Result<()> {
         let alone = run()?;
         anyhow::Ok((among_loops(&hog, Pace::InFlight(in_flight as usize), run)?, alone))
     };
-    print_title(&format!(
-        "Beside a tenant with {in_flight} loops in flight, of {LIMIT_MS} ms each; then alone"
-    ));
+    print_columns(&DISTURBED_AND_ALONE);
+    print_title(&format!("Beside a tenant with {in_flight} loops in flight"));
 
     let (beside, alone) = compare(&bench, |report| report.ops_per_sec / 1e6)?;
     let cells = [beside, alone].map(|rate| format!("{rate:.2} M/s"));
@@ -68,14 +69,13 @@ pub fn rare(lab: &Lab) -> Result<()> {
     let alone = run()?;
     let beside = among_loops(&tenants, Pace::Every(Duration::from_secs(1)), run)?;
 
-    print_title(&format!(
-        "A loop of {LIMIT_MS} ms a second from 8 tenants in turn, at half of peak; then none"
-    ));
+    print_columns(&DISTURBED_AND_ALONE);
+    print_title("A loop a second from 8 tenants in turn, at half of peak");
     let reports = [&beside, &alone];
     let cells = reports.map(|report| format!("{:.2} M/s", report.ops_per_sec / 1e6));
     // What is in flight when the run ends is answered, but not counted.
     let goal = Goal::RatioAtLeast(beside.ops_per_sec / f64::from(rate), 0.99);
-    print_row("  served, to what was sent", &cells, goal);
+    print_row("  served; the ratio is to what was sent", &cells, goal);
     let p99 = reports.map(|report| report.latency_us.p99);
     print_row(
         "  p99",

@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use serde::{Deserialize, Serialize};
 use tenon_bench::{Bench, Report};
 use tenon_client::blocking::Client;
 
 use crate::lab::Kind::{self, Echo, Tenon, Valkey};
 use crate::lab::{Lab, Persistence, Server};
-use crate::table::{Goal, median, print_row};
+use crate::table::{Goal, median, print_columns, print_row};
 
 const ROUNDS: usize = 5;
 const RUN: &str = "--warmup 200ms --duration 1s";
@@ -16,43 +17,69 @@ const RUN: &str = "--warmup 200ms --duration 1s";
 /// Long enough that one tick of the kernel's accounting is 0.2%.
 const IDLE: Duration = Duration::from_secs(5);
 
+const CALLS_AND_PLAIN: [&str; 2] = ["As calls", "Plain"];
+
 pub fn calls(lab: &Lab) -> Result<()> {
-    let sides = [(Tenon, "--via call"), (Valkey, ""), (Valkey, "--via call")];
-    let [tenon, plain, lua] = race(lab, "", sides, Unit::Throughput)?;
-    let goal = Goal::RatioAtLeast(tenon.figure / plain.figure, 4.5);
-    print_row("YCSB-B as calls, Valkey plain", &[tenon.cell.clone(), plain.cell], goal);
-    let ratio = Goal::Ratio(tenon.figure / lua.figure);
-    print_row("YCSB-B as calls, Valkey's Lua", &[tenon.cell, lua.cell], ratio);
+    let sides = [(Tenon, "--via call"), (Tenon, ""), (Valkey, ""), (Valkey, "--via call")];
+    let [calls, plain, valkey, lua] = race(lab, "", sides, Unit::Throughput)?;
+    let goal = Goal::RatioAtLeast(calls.figure / valkey.figure, 4.5);
+    print_row(
+        "as calls to `kv`, against `GET` and `SET`",
+        &[calls.cell.clone(), valkey.cell],
+        goal,
+    );
+    let ratio = Goal::Ratio(calls.figure / lua.figure);
+    print_row("as calls to `kv`, against Lua", &[calls.cell.clone(), lua.cell], ratio);
+    print_columns(&CALLS_AND_PLAIN);
+    let goal = Goal::RatioAtLeast(calls.figure / plain.figure, 0.85);
+    print_row("Tenon, in batches", &[calls.cell, plain.cell], goal);
     Ok(())
 }
 
 pub fn plain(lab: &Lab) -> Result<()> {
-    outrun(lab, "YCSB-B, plain", "", [Tenon, Valkey, Echo], 5.0)
+    outrun(lab, "plain, against Valkey", "", [Tenon, Valkey, Echo], 6.0)
 }
 
 pub fn uniform(lab: &Lab) -> Result<()> {
     let flags = "--distribution uniform --records 10M";
-    outrun(lab, "uniform over 10M records, plain", flags, [Tenon, Valkey], 4.0)
+    outrun(lab, "plain, uniform over 10M records", flags, [Tenon, Valkey], 4.0)
 }
 
 pub fn aggregate(lab: &Lab) -> Result<()> {
     let flags = "--workload aggregate --via call";
-    outrun(lab, "aggregate of 4, Valkey's Lua", flags, [Tenon, Valkey], 15.0)
+    outrun(lab, "aggregate of 4 as a call, against Lua", flags, [Tenon, Valkey], 15.0)
 }
 
 pub fn latency(lab: &Lab) -> Result<()> {
     let sides = [(Tenon, "--via call"), (Valkey, "--via call"), (Echo, "")];
     let [tenon, lua, echo] = race(lab, "--connections 1 --depth 1", sides, Unit::Latency)?;
     let goal = Goal::RatioAtMost(tenon.figure / echo.figure, 1.25);
-    print_row("one call at a time, median, to echo", &[tenon.cell, lua.cell, echo.cell], goal);
+    print_row(
+        "one call at a time, median; Valkey runs Lua",
+        &[tenon.cell, lua.cell, echo.cell],
+        goal,
+    );
+    Ok(())
+}
+
+pub fn shallow(lab: &Lab) -> Result<()> {
+    let sides = [(Tenon, ""), (Valkey, ""), (Echo, "")];
+    let [tenon, valkey, echo] = race(lab, "--depth 16", sides, Unit::Throughput)?;
+    let goal = Goal::RatioAtLeast(tenon.figure / echo.figure, 0.8);
+    print_row(
+        "plain, 16 in flight on each connection",
+        &[tenon.cell, valkey.cell, echo.cell],
+        goal,
+    );
     Ok(())
 }
 
 pub fn client(lab: &Lab) -> Result<()> {
-    let sides = [(Tenon, ""), (Tenon, "--via call")];
-    let [plain, calls] = race(lab, "--client", sides, Unit::Throughput)?;
-    print_row("YCSB-B, async client, plain", &[plain.cell], Goal::None);
-    print_row("YCSB-B, async client, as calls", &[calls.cell], Goal::None);
+    let sides = [(Tenon, "--via call"), (Tenon, "")];
+    let [calls, plain] = race(lab, "--client", sides, Unit::Throughput)?;
+    let ratio = Goal::Ratio(calls.figure / plain.figure);
+    print_columns(&CALLS_AND_PLAIN);
+    print_row("through the async client, one `await` a request", &[calls.cell, plain.cell], ratio);
     Ok(())
 }
 
@@ -105,6 +132,7 @@ impl Unit {
     }
 }
 
+#[derive(Deserialize, Serialize)]
 pub struct Measured {
     pub figure: f64,
     pub cell: String,
@@ -131,7 +159,7 @@ impl Measured {
         let generator = report.generator_busy.map_or("?".to_owned(), percent);
         Self {
             figure,
-            cell: format!("{} ({}/{generator})", unit.show(figure), percent(server_share)),
+            cell: format!("{} [{}/{generator}]", unit.show(figure), percent(server_share)),
             server_share,
             generator_share: report.generator_busy,
         }
@@ -174,11 +202,19 @@ pub fn load_sides<const N: usize>(
 
 /// Runs `N` loaded sides in turn, and returns each one's median run.
 pub fn take_turns<const N: usize>(loaded: &[(Bench, Server)], unit: Unit) -> Result<[Measured; N]> {
+    medians(|side| Measured::of(&loaded[side].0, &loaded[side].1, unit), |run| run.figure)
+}
+
+/// Calls `run` with the numbers of `N` sides in turn, and returns each one's median run by `figure`.
+pub fn medians<T, const N: usize>(
+    mut run: impl FnMut(usize) -> Result<T>,
+    figure: fn(&T) -> f64,
+) -> Result<[T; N]> {
     let mut runs = [(); N].map(|()| Vec::new());
     for _ in 0..ROUNDS {
-        for ((bench, server), runs) in loaded.iter().zip(&mut runs) {
-            runs.push(Measured::of(bench, server, unit)?);
+        for (side, runs) in runs.iter_mut().enumerate() {
+            runs.push(run(side)?);
         }
     }
-    Ok(runs.map(|runs| median(runs, |run| run.figure)))
+    Ok(runs.map(|runs| median(runs, figure)))
 }

@@ -10,26 +10,33 @@ use tenon_client::{ErrorKind, Url};
 use tenon_server::STORE_FOLDER;
 
 use crate::lab::{Kind, Lab, Persistence, load_into};
+use crate::plot::{self, Axis, Panel};
 use crate::process::scratch_dir;
 use crate::speed::{Unit, take_turns};
-use crate::table::{Goal, print_row, print_title};
+use crate::table::{Goal, print_columns, print_row, print_title};
 
 const KV: &str = include_str!("../../extensions/kv.rs");
 
 const FEW: u32 = 8;
 
+/// The goal is for the last against the first.
+const COUNTS: [u32; 5] = [FEW, 32, 128, 512, 1024];
+
 /// A build for each of 10,000 tenants would take an hour.
 const SHARED_SOURCES: u32 = 32;
 
 pub fn throughput(lab: &Lab) -> Result<()> {
-    let many = lab.shrunk(1024).next_multiple_of(2 * FEW);
-    // Both sides divide this evenly.
+    let counts = COUNTS.map(|count| lab.shrunk(count).next_power_of_two().max(count.min(2 * FEW)));
+    let [.., many] = counts;
+    // Every side divides this evenly.
     let records = lab.shrunk(1 << 20).next_multiple_of(many);
     let flags = format!("--via call --records {records} {}", lab.run_for(1));
-    let folders = [scratch_dir()?, scratch_dir()?];
+    // The sides in between leave some of the many idle, which saves hundreds of builds.
+    let (of_few, of_many) = (built_folder(lab, FEW)?, built_folder(lab, many)?);
+    let folders = counts.iter().map(|_| scratch_dir()).collect::<Result<Vec<_>>>()?;
     let mut sides = Vec::new();
-    for (count, folder) in [many, FEW].into_iter().zip(&folders) {
-        copy_store(&built_folder(lab, count)?, folder.path())?;
+    for (count, folder) in counts.into_iter().zip(&folders) {
+        copy_store(if count == FEW { &of_few } else { &of_many }, folder.path())?;
         let server = lab.start_in(folder.path())?;
         let (operator, mut urls) = (server.operator()?, Vec::new());
         // This waits for the SDK, which would otherwise be built during the run.
@@ -42,18 +49,25 @@ pub fn throughput(lab: &Lab) -> Result<()> {
         sides.push((load_into(&urls, &flags)?, server));
     }
 
-    print_title(&format!(
-        "{many} tenants, then {FEW}, each with its own library; periodic durability"
-    ));
-    for (row, is_apart) in
-        [("  batches that mix tenants", false), ("  batches of one tenant", true)]
-    {
+    print_columns(&[&format!("{many} tenants"), &format!("{FEW} tenants")]);
+    let mut lines = Vec::new();
+    for (name, is_apart) in [("batches of one tenant", true), ("mixed batches", false)] {
         sides.iter_mut().for_each(|(bench, _)| bench.change(|it| it.tenant_per_batch = is_apart));
-        let [many, few] = take_turns(&sides, Unit::Throughput)?;
+        let measured: [_; COUNTS.len()] = take_turns(&sides, Unit::Throughput)?;
+        let points = counts.iter().zip(&measured).map(|(&count, it)| (count.into(), it.figure));
+        lines.push((name, points.collect()));
+        let [few, .., many] = measured;
         let goal = Goal::RatioAtLeast(many.figure / few.figure, 0.85);
-        print_row(row, &[many.cell, few.cell], goal);
+        print_row(name, &[many.cell, few.cell], goal);
     }
-    Ok(())
+    let panel = Panel {
+        title: "YCSB-B as calls on one core, with the same records in all".to_owned(),
+        x: Axis::Log("busy tenants, each with its own library", 2.0),
+        y: Axis::Linear("M calls a second"),
+        lines,
+        shaded: None,
+    };
+    plot::draw("tenants.svg", "Throughput against the number of tenants", &[panel])
 }
 
 pub fn many(lab: &Lab) -> Result<()> {

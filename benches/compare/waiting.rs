@@ -45,7 +45,7 @@ pub fn calls(lab: &Lab) -> Result<()> {
         Ok(())
     })?;
     let percent = share * 100.0;
-    let name = format!("CPU while {count} calls wait");
+    let name = format!("the server's CPU while {count} calls wait");
     print_row(&name, &[format!("{percent:.1} %")], Goal::Under(percent, 1.0, "%"));
 
     let mut wakes_ms = Vec::new();
@@ -60,7 +60,9 @@ pub fn calls(lab: &Lab) -> Result<()> {
     }
     let worst_ms = wakes_ms.iter().copied().fold(0.0, f64::max);
     let median_ms = median(wakes_ms, |ms| *ms);
-    for (name, ms) in [("  from a write to its waiter, median", median_ms), ("  worst", worst_ms)] {
+    for (name, ms) in
+        [("from a write to its waiter's reply, median", median_ms), ("  worst", worst_ms)]
+    {
         print_row(name, &[format!("{ms:.3} ms")], Goal::Under(ms, 1.0, "ms"));
     }
     Ok(())

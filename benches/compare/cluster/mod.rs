@@ -1,10 +1,10 @@
 //! A cluster: moving records, serving while they move, many ranges, and a takeover.
 
 mod nodes;
-mod plot;
 pub mod rack;
 mod valkey;
 
+use std::ops::Range;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
@@ -15,8 +15,9 @@ use tenon_protocol::{Slot, Slots};
 
 use self::nodes::{Nodes, until};
 use crate::lab::{Lab, load_into};
+use crate::plot::{self, Axis, Panel};
 use crate::process::scratch_dir;
-use crate::table::{Goal, median, print_row, print_title};
+use crate::table::{Goal, median, print_columns, print_row, print_title};
 
 const RECORDS: u32 = 5_000_000;
 const ROUNDS: usize = 3;
@@ -56,7 +57,7 @@ pub fn half(lab: &Lab) -> Result<()> {
     };
     let (as_it_is, mapped) = (measure(&|| Ok(()))?, measure(&map_free_memory)?);
     for (title, [tenon, valkey]) in
-        [("moving half of 5M records", as_it_is), ("  into memory that is mapped", mapped)]
+        [("moving half of 5M records", as_it_is), ("the same, into memory that is mapped", mapped)]
     {
         let cells = [tenon, valkey].map(|it| format!("{:.2} M/s", it / 1e6));
         print_row(title, &cells, Goal::RatioAtLeast(tenon / valkey, 10.0));
@@ -84,23 +85,22 @@ fn check_records(bench: &mut Bench) -> Result<()> {
 }
 
 pub fn under_load(lab: &Lab) -> Result<()> {
-    let mut lines = Vec::new();
+    print_columns(&["Tenon"]);
+    let mut panels = Vec::new();
     // With two cores, the source shares either the generator's, which lowers the peak, or the target's.
     for (title, flags, source_core) in [
-        ("persistence off", OFF, lab.spare_core),
-        ("synced on two nodes", "", lab.spare_core),
-        ("off, both nodes on one core", OFF, lab.server_core),
+        ("Persistence off", OFF, lab.spare_core),
+        ("Synced on two nodes", "", lab.spare_core),
+        ("Persistence off, both nodes on one core", OFF, lab.server_core),
     ] {
-        print_title(&format!("YCSB-B at half of its peak while half of 5M records move, {title}."));
+        print_title(title);
         let nodes = Nodes::start(lab, flags, &[("a", source_core), ("b", lab.server_core)])?;
-        lines.push(serve_while_moving(lab, title, &nodes)?);
+        panels.push(serve_while_moving(lab, title, &nodes)?);
     }
-    let path = plot::draw(&lines)?;
-    print_title(&format!("  over time: {}", path.display()));
-    Ok(())
+    plot::draw("migration.svg", "Requests served over time; the move is shaded", &panels)
 }
 
-fn serve_while_moving(lab: &Lab, title: &'static str, nodes: &Nodes) -> Result<plot::Line> {
+fn serve_while_moving(lab: &Lab, title: &str, nodes: &Nodes) -> Result<Panel> {
     const BEFORE: Duration = Duration::from_secs(1);
     let mut bench =
         load(nodes, "moved", &format!("--follow {} {}", lab.records(RECORDS), lab.run_for(1)))?;
@@ -129,20 +129,37 @@ fn serve_while_moving(lab: &Lab, title: &'static str, nodes: &Nodes) -> Result<p
         counts.iter().sum::<u64>() as f64 / (TIMELINE_STEP * counts.len() as u32).as_secs_f64();
     let silent_steps =
         report.timeline.split(|count| *count != 0).map(<[u64]>::len).max().unwrap_or(0);
-    let silence_ms = (TIMELINE_STEP * (silent_steps as u32 + 2)).as_secs_f64() * 1e3;
+    let silence_ms = (TIMELINE_STEP * (silent_steps as u32 + 2)).as_millis() as f64;
     let cell = format!("{:.2} of {:.2} M/s", served / 1e6, offered / 1e6);
     print_row("  served during the move", &[cell], Goal::RatioAtLeast(served / offered, 0.8));
     print_row(
         "  longest time with no reply",
         &[format!("under {silence_ms:.0} ms")],
-        Goal::Under(silence_ms, 100.1, "ms"),
+        Goal::Under(silence_ms.next_down(), 100.0, "ms"),
     );
     print_row("  the move", &[format!("{took:.2?}")], Goal::None);
     let latency =
         format!("{:.1}, {:.0} ms", report.latency_us.p50 / 1e3, report.latency_us.max / 1e3);
     print_row("  median and longest wait, whole run", &[latency], Goal::None);
-    let timeline = report.timeline.into_iter().take(moving.end + step_at(4 * BEFORE)).collect();
-    Ok(plot::Line { title, offered, timeline, moving })
+    let shown = report.timeline.len().min(moving.end + step_at(4 * BEFORE));
+    Ok(over_time(title, offered, &report.timeline[..shown], moving))
+}
+
+/// Plots the replies of each step of a run, of which those in `moving` came while records moved.
+fn over_time(title: &str, offered: f64, timeline: &[u64], moving: Range<usize>) -> Panel {
+    const STEPS_A_POINT: usize = 5;
+    let secs = |steps: usize| (TIMELINE_STEP * steps as u32).as_secs_f64();
+    let served = timeline.chunks_exact(STEPS_A_POINT).enumerate().map(|(at, counts)| {
+        (secs(at * STEPS_A_POINT), counts.iter().sum::<u64>() as f64 / secs(STEPS_A_POINT) / 1e6)
+    });
+    let offered = [0, timeline.len()].map(|step| (secs(step), offered / 1e6));
+    Panel {
+        title: format!("{title}; the move is shaded"),
+        x: Axis::Linear("seconds"),
+        y: Axis::Linear("M requests a second"),
+        lines: vec![("served", served.collect()), ("offered", offered.into())],
+        shaded: Some(secs(moving.start)..secs(moving.end)),
+    }
 }
 
 /// The same tenant moves by lending, and between nodes that have no shared tier to lend from.
@@ -181,9 +198,8 @@ pub fn cold(lab: &Lab) -> Result<()> {
         reads += read;
     }
     let [lent, copied] = median(rounds, |[lent, copied]| copied.div_duration_f64(*lent));
-    print_title(
-        "Moving 1.2 GB with 160 MiB of memory, synced on two nodes: with a shared tier, without.",
-    );
+    print_columns(&["With a shared tier", "Copied, with none"]);
+    print_title("Moving 1.2 GB with 160 MiB of memory, synced on two nodes");
     let cells = [lent, copied].map(|it| format!("{it:.2?}"));
     print_row(
         "  until it is durable on the target",
@@ -212,9 +228,9 @@ pub fn ranges(lab: &Lab) -> Result<()> {
     let turn = |_| anyhow::Ok([sides[0].measure()?.ops_per_sec, sides[1].measure()?.ops_per_sec]);
     let [many, one] =
         median((0..TURNS).map(turn).collect::<Result<_>>()?, |[many, one]| many / one);
-    print_title("YCSB-B on two nodes that share a core: each owns 512 ranges, each owns one.");
+    print_columns(&["512 ranges each", "One range each"]);
     print_row(
-        "  the median pair of turns",
+        "YCSB-B on two nodes that share a core",
         &[many, one].map(|it| format!("{:.2} M/s", it / 1e6)),
         Goal::RatioAtLeast(many / one, 0.98),
     );
@@ -244,6 +260,7 @@ pub fn failover(lab: &Lab) -> Result<()> {
         copied = copied.max(killed.elapsed());
         check_records(&mut bench)?;
     }
+    print_columns(&["Worst of 3"]);
     print_title(&format!("From killing a node with 1M records, with a lease of {LEASE:?}."));
     let goal = Goal::Under(serving.as_secs_f64(), LEASE.as_secs_f64() + 2.0, "s");
     print_row("  until a read and a write succeed", &[format!("{serving:.2?}")], goal);
