@@ -9,8 +9,7 @@ use serde::{Serialize, Serializer};
 use serde_json::value::RawValue;
 use tenon_client::Value;
 
-use crate::escape;
-use crate::output::{self, Format, json_bytes};
+use crate::output::{self, Format, escape, json_bytes};
 use crate::target::Target;
 
 #[derive(clap::Args)]

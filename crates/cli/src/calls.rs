@@ -3,9 +3,8 @@
 use anyhow::Result;
 use tenon_client::monitor::{CallInfo, CallState};
 
-use crate::output::{self, Format};
+use crate::output::{self, Format, times};
 use crate::target::Target;
-use crate::times;
 
 #[derive(clap::Subcommand)]
 pub enum Command {

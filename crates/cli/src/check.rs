@@ -7,8 +7,8 @@ use serde_json::json;
 use tenon_server::STORE_FOLDER;
 use tenon_store::Checked;
 
-use crate::output::{self, Format};
-use crate::{escape, new_folder, progress};
+use crate::new_folder;
+use crate::output::{self, Format, escape, progress};
 
 #[derive(clap::Args)]
 pub struct Check {

@@ -12,8 +12,8 @@ use tenon_client::blocking::Client;
 use tenon_client::{ErrorKind, Table, Url, Value};
 use tenon_server::{Config, Server};
 
-use crate::source::Source;
-use crate::{escape, output};
+use crate::ext::Source;
+use crate::output::{self, escape};
 
 const BANK: &str = include_str!("../extensions/bank.rs");
 

@@ -4,7 +4,8 @@ use std::fmt;
 use std::io;
 use std::process::ExitCode;
 
-use crate::{escape, log, output};
+use crate::log;
+use crate::output::{self, escape};
 
 /// A source file that was refused, with the compiler's diagnostics.
 #[derive(Debug)]

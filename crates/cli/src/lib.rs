@@ -20,32 +20,18 @@ mod cluster;
 mod completions;
 mod decode;
 mod demo;
-mod escape;
 mod ext;
 mod failure;
 mod log;
-mod log_queue;
 mod new_folder;
 mod operator;
 mod output;
-mod parts;
 mod plan;
-mod privileges;
-mod progress;
-mod project;
-mod quotas;
-mod rebuild;
 mod records;
-mod refill;
-mod restore;
 mod serve;
-mod settings;
-mod snapshots;
-mod source;
 mod target;
 mod tenant;
 mod text;
-mod times;
 mod top;
 mod transfer;
 
@@ -107,7 +93,7 @@ enum Command {
     /// Copy all that a running server holds to a folder or an object store, as the operator
     Backup(backup::Backup),
     /// Bring a backup into a running server, or into a new data folder
-    Restore(restore::Restore),
+    Restore(backup::Restore),
     /// Verify a stopped server's data folder, and salvage what is whole
     Check(check::Check),
     /// Measure a server, with tenants that are made and removed for the run

@@ -10,8 +10,7 @@ use tenon_client::blocking::Client;
 use tenon_client::limits::VALUE_BYTES;
 use tenon_client::{Expiry, PutOptions, Table};
 
-use crate::escape;
-use crate::output::{self, Format, json_bytes};
+use crate::output::{self, Format, escape, json_bytes};
 use crate::target::Target;
 
 #[derive(clap::Args)]

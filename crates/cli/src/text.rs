@@ -1,6 +1,6 @@
-//! Reads names as people type them, and quotes them back.
+//! Reads names and sizes as people type them, and quotes them back.
 
-use crate::escape;
+use crate::output::escape;
 
 /// The most of a user's word that a message repeats.
 const QUOTED_CHARS: usize = 60;
@@ -32,6 +32,10 @@ pub fn quoted(word: &str) -> String {
 
 fn letters(name: &str) -> impl Iterator<Item = char> {
     name.chars().filter(|c| !matches!(c, '-' | '_' | ' ')).map(|c| c.to_ascii_lowercase())
+}
+
+pub fn parse_size(text: &str) -> Result<u64, &'static str> {
+    parse_size::parse_size(text).map_err(|_| "write a size, such as 512MiB or 2g")
 }
 
 #[cfg(test)]

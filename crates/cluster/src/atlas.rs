@@ -55,7 +55,8 @@ impl Node {
     pub async fn read_map(&self) -> Result<Arc<Map>> {
         let map = self.registry.read().await.map_err(Error::registry)?;
         self.latest.offer(Arc::new(
-            map.filter(|it| it.secret == self.store.secret()).ok_or(Error::NoCluster)?,
+            map.filter(|it| it.secret == self.store.membership().secret())
+                .ok_or(Error::NoCluster)?,
         ));
         Ok(self.latest.get())
     }

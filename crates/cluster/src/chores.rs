@@ -49,8 +49,10 @@ impl Node {
     /// Takes a store out of the map that was taken over, and of which all has been moved.
     async fn bury(&self, store: StoreId) -> Result<()> {
         if let Some(copy) = self.store_of(store) {
-            let listed = copy.listed_objects().unwrap_or_default();
-            self.store.inherit_objects(listed.into_iter().chain(copy.obsolete_objects(usize::MAX)));
+            let listed = copy.membership().listed_objects().unwrap_or_default();
+            self.store.membership().inherit_objects(
+                listed.into_iter().chain(copy.membership().obsolete_objects(usize::MAX)),
+            );
             // This thread may be needed to take over the very node that the store is waiting for.
             self.within(self.patience(), self.durable())
                 .await

@@ -37,7 +37,7 @@ impl Node {
         }
         tracing::warn!("the cluster has gone on without this node's store");
         self.change_standing(Standing::close);
-        self.store.abandon("another node has taken over");
+        self.store.membership().abandon("another node has taken over");
         self.is_retired.send_replace(true);
     }
 }
@@ -46,7 +46,10 @@ impl Custodian {
     async fn apply(&mut self, node: &Node, map: &Arc<Map>, view: u32) -> Result<()> {
         let mut tenants = Vec::new();
         for (id, placement) in &map.tenants {
-            tenants.push((node.store.ensure_tenant(*id, placement.is_spread)?, placement));
+            tenants.push((
+                node.store.membership().ensure_tenant(*id, placement.is_spread)?,
+                placement,
+            ));
         }
         let moves = map.moves();
         node.departures.keep_only(&moves);
@@ -91,7 +94,7 @@ impl Custodian {
             node.change_standing(|it| it.set_view(NO_VIEW));
         }
         if !changes.is_empty() {
-            node.store.set_custody(changes);
+            node.store.membership().set_custody(changes);
         }
         node.change_standing(|it| it.set_view(view));
         node.jobs.lock().replace(&self.running, ended);

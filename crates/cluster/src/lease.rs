@@ -97,12 +97,14 @@ impl Node {
     /// The only way to change its standing, since the peers in its rack go by that too.
     pub(crate) fn change_standing(&self, change: impl FnOnce(&Standing)) {
         change(&self.standing);
-        self.store.post_standing(|| (self.standing.open_view(), self.standing.end_us()));
+        self.store
+            .membership()
+            .post_standing(|| (self.standing.open_view(), self.standing.end_us()));
     }
 
     /// Whether that is still its view. It is another before any slot is refused or taken up.
     #[inline]
-    pub fn has_view(&self, view: u32) -> bool {
+    pub(crate) fn has_view(&self, view: u32) -> bool {
         self.standing.view.load(SeqCst) == view
     }
 
@@ -143,7 +145,7 @@ impl Node {
 
     /// A store that has failed lets its lease end, so that its backup takes over.
     async fn renew(&self) -> Result<()> {
-        self.store.check_not_failed()?;
+        self.store.membership().check_not_failed()?;
         let old = self.own_member(&self.latest.get())?.lease;
         if self.registry.renew(old).await.map_err(Error::registry)? {
             return Ok(());

@@ -49,9 +49,11 @@ pub async fn enter(
             host: None,
         };
         let new = match &old {
-            None if settings.has_joined && !store.is_blank() => return Err(Error::NoCluster),
+            None if settings.has_joined && !store.membership().is_blank() => {
+                return Err(Error::NoCluster);
+            }
             None => Map::found(store, member, settings.charter.clone()),
-            Some(old) => with_member(old, StoreId(store.store_id()), member),
+            Some(old) => with_member(old, StoreId(store.membership().store_id()), member),
         };
         if registry.replace(old.as_ref(), &new).await.map_err(Error::registry)? {
             return Ok((new, asked_at));
@@ -63,18 +65,18 @@ pub async fn enter(
 /// Fails if `store` cannot be in `map`, and returns the member that it must wait for.
 fn check<'m>(map: &'m Map, store: &Store, settings: &Settings) -> Result<Option<&'m Member>> {
     let name = &settings.card.name;
-    match map.members.get(&StoreId(store.store_id())) {
-        _ if map.is_durable != store.mirror().is_some() => Err(Error::Refused(
+    match map.members.get(&StoreId(store.membership().store_id())) {
+        _ if map.is_durable != store.membership().mirror().is_some() => Err(Error::Refused(
             "either all nodes of a cluster have --durability off, or none".into(),
         )),
-        _ if map.secret != store.secret() => Err(Error::Foreign),
+        _ if map.secret != store.membership().secret() => Err(Error::Foreign),
         Some(Member { card, .. }) if card.name != *name => Err(Error::Refused(format!(
             "the data folder is that of node {:?}; give it that name",
             card.name
         ))),
         Some(member) => member.host.as_ref().map_or(Ok(None), |_| Err(Error::Retired)),
         // What was in the memory of a lone node is gone, and nobody else is there to say so.
-        None if store.is_blank() => {
+        None if store.membership().is_blank() => {
             Ok(map.node(name).map(|it| it.1).filter(|it| map.is_durable || !it.is_lapsed))
         }
         None => Err(if settings.has_joined { Error::Retired } else { Error::Foreign }),

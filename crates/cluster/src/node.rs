@@ -98,7 +98,7 @@ impl Node {
         }
         let (map, asked_at) = membership::enter(&store, &settings, &*world, &*registry).await?;
         let node = Self(Arc::new(Shared {
-            id: StoreId(store.store_id()),
+            id: StoreId(store.membership().store_id()),
             standing: Standing::new(asked_at, settings.lease),
             replicas: Replicas::new(world.now()),
             applied: Atlas::new(Arc::new(Map { revision: 0, ..map.clone() })),
@@ -118,7 +118,7 @@ impl Node {
         node.run("janitor", Priority::Bulk, |node| async move { node.tidy_after_moves().await });
         node.run("warden", Priority::Urgent, |node| async move { node.do_chores().await });
         node.run("opener", Priority::Urgent, |node| async move { node.open_when_copied().await });
-        if node.store.mirror().is_some() {
+        if node.store.membership().mirror().is_some() {
             node.run("shipper", Priority::Urgent, |node| async move { node.keep_backup().await });
             node.run("host", Priority::Urgent, |node| async move { node.host_copies().await });
             node.run("sweeper", Priority::Bulk, |node| async move { node.sweep_tier().await });
@@ -191,8 +191,8 @@ impl Node {
 
     /// Ready when all that its store has committed or noted is on its disk, and its backup's.
     pub(crate) async fn durable(&self) -> Result<()> {
-        let epoch = self.store.epoch();
-        Ok(poll_fn(|context| self.store.poll_durable(epoch, context.waker())).await?)
+        let epoch = self.store.membership().epoch();
+        Ok(poll_fn(|context| self.store.membership().poll_durable(epoch, context.waker())).await?)
     }
 
     pub(crate) fn spawn<T: Send + 'static>(

@@ -43,18 +43,18 @@ impl Node {
             return Ok(0);
         }
         // One that is listed is left to the last store that frees it.
-        objects
-            .iter()
-            .try_for_each(|object| self.store.release_object(*object, listed.contains(object)))?;
+        objects.iter().try_for_each(|object| {
+            self.store.membership().release_object(*object, listed.contains(object))
+        })?;
         self.durable().await.map(|()| objects.len())
     }
 
     /// One that the store has borrowed too must wait: if it were freed during a round, that round would
     /// forget it for good.
     fn objects_to_sweep(&self) -> Option<Vec<Object>> {
-        let obsolete = self.store.obsolete_objects(usize::MAX);
+        let obsolete = self.store.membership().obsolete_objects(usize::MAX);
         let is_due = !obsolete.is_empty() && is_still(&self.latest.get());
-        let listed = is_due.then(|| self.store.listed_objects())??;
+        let listed = is_due.then(|| self.store.membership().listed_objects())??;
         Some(obsolete.into_iter().filter(|it| !listed.contains(it)).take(OBJECTS).collect())
     }
 
@@ -63,7 +63,7 @@ impl Node {
         store: StoreId,
         mut objects: Vec<Object>,
     ) -> Result<Message> {
-        let listed = (store == self.id).then(|| self.store.listed_objects()).flatten();
+        let listed = (store == self.id).then(|| self.store.membership().listed_objects()).flatten();
         let listed = listed.ok_or_else(|| Error::peer("it cannot tell now"))?;
         objects.retain(|object| listed.contains(object));
         // By then its backup lists no more either.

@@ -13,6 +13,7 @@ use std::time::{Duration, Instant};
 use crossbeam_utils::CachePadded;
 use mio::unix::SourceFd;
 use mio::{Interest, Poll};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use crate::channels::Channels;
 use crate::reader::Reader;
@@ -108,7 +109,7 @@ impl<S: Service> Pool<S> {
         let crew = Arc::new(Crew { settings, service, stations, counters, channels });
         let mut pool = Self { crew, threads: Vec::new() };
 
-        let mut cores = core_affinity::get_core_ids().unwrap_or_default().into_iter().cycle();
+        let mut cores = allowed_cores().into_iter().cycle();
         for (number, poll) in polls.into_iter().enumerate() {
             let (crew, core) = (pool.crew.clone(), cores.next());
             let reader = Reader::new(
@@ -118,7 +119,7 @@ impl<S: Service> Pool<S> {
                 std::mem::take(&mut listeners),
             );
             let work = move || {
-                if !core.is_some_and(core_affinity::set_for_current) {
+                if !core.is_some_and(pin_to) {
                     tracing::warn!(worker = number, "cannot pin a worker to a core");
                 }
                 // A panic here is a broken invariant, and may have left a lock held.
@@ -138,4 +139,16 @@ impl<S: Service> Drop for Pool<S> {
         self.threads.drain(..).for_each(|thread| thread.join().expect("a worker's panic aborts"));
         self.crew.stations.iter().for_each(|station| station.clear());
     }
+}
+
+fn allowed_cores() -> Vec<usize> {
+    let allowed = sched_getaffinity(None).unwrap_or_default();
+    (0..CpuSet::MAX_CPU).filter(|core| allowed.is_set(*core)).collect()
+}
+
+/// Returns whether this thread now runs on that core alone.
+fn pin_to(core: usize) -> bool {
+    let mut only = CpuSet::new();
+    only.set(core);
+    sched_setaffinity(None, &only).is_ok()
 }

@@ -58,7 +58,7 @@ pub(crate) type Serve = Box<dyn FnOnce(BorrowedFd) + Send>;
 
 impl Host {
     /// The most regions that a host offers.
-    pub const MAX_REGIONS: usize = 16;
+    pub(crate) const MAX_REGIONS: usize = 16;
 
     /// Offers `regions`, numbered by position, and seals their sizes.
     ///

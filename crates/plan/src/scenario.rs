@@ -94,7 +94,7 @@ impl Scenario {
     };
 
     /// Checks the scenario against the model's limits.
-    pub fn check(&self) -> Result<(), Refusal> {
+    pub(crate) fn check(&self) -> Result<(), Refusal> {
         self.check_sizes()?;
         let ServiceTimes { local_read, remote_read, write } = self.service_us;
         for (flag, time) in [

@@ -59,7 +59,7 @@ impl<'a> ValueReader<'a> {
 
     /// Takes the next value if it is none, and says whether it was.
     #[inline]
-    pub fn take_none(&mut self) -> bool {
+    fn take_none(&mut self) -> bool {
         self.0.0.strip_prefix(&[tag::NONE]).map(|rest| self.0.0 = rest).is_some()
     }
 

@@ -36,7 +36,7 @@ impl Kills {
 
     /// Counts one, and returns the error for its caller.
     #[cold]
-    pub fn note(&self, message: String) -> Error {
+    pub(crate) fn note(&self, message: String) -> Error {
         self.count.fetch_add(1, Relaxed);
         self.recent_until_ns.store(uptime_ns() + REMEMBERED.as_nanos() as u64, Relaxed);
         Error::new(ErrorKind::Limit, message)

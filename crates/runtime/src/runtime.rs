@@ -13,8 +13,8 @@ use tenon_sandbox_compiler::Compiler;
 use tenon_store::engine::Commons;
 
 use crate::error::build_error;
+use crate::extensions::Named;
 use crate::library::{Code, Libraries, Library};
-use crate::loading::Named;
 
 /// The memory of all extensions' logs, and the part of what is free that one tenant's may have.
 const LOG_MEMORY_BYTES: u64 = 64 << 20;

@@ -12,16 +12,15 @@ use tenon_protocol::{Error, ErrorKind, Slot};
 use tenon_store::TenantId;
 use tenon_store::engine::PREFETCH_KEYS;
 
-use crate::account::Account;
 use crate::codec::{Codec, Intent};
 use crate::door::{Client, Resp, redirect};
-use crate::grant::suspended;
 use crate::native::Native;
 use crate::operation::Executor;
 use crate::pending::Pending;
 use crate::prepare::{Path, Prepared, keep_ahead, prefetch_tenants, prepare};
 use crate::service::{Tenon, Work};
 use crate::sessions::Sessions;
+use crate::tenants::{Account, suspended};
 
 /// Hardly any request is shorter.
 const LEAST_REQUEST_BYTES: usize = 16;

@@ -9,9 +9,9 @@ use tenon_runtime::{Invocation, Progress};
 use tenon_store::engine::Key;
 use tenon_store::{Expiry, Table, Version};
 
-use crate::grant::Grant;
 use crate::meter;
 use crate::operation::{Executor, Unfinished};
+use crate::tenants::Grant;
 use crate::transact::encode_uint;
 
 /// Reads the requests of a batch.

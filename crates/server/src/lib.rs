@@ -1,5 +1,8 @@
 //! The Tenon server: the store, the runtime and the workers, wired together.
 //!
+//! The files beside this one are the request path, which `service.rs` begins. Each folder is something
+//! that it draws on, or that runs on other threads.
+//!
 //! ```no_run
 //! use tenon_server::{Config, Server};
 //!
@@ -9,22 +12,14 @@
 //! ```
 #![forbid(unsafe_code)]
 
-mod account;
-mod backup;
 mod batch;
 mod calls;
-mod cancels;
 mod catalog;
 mod cluster;
 mod codec;
-mod commands;
-mod config;
 mod control;
-mod control_threads;
-mod data_folder;
-mod deeds;
 mod door;
-mod grant;
+mod lifecycle;
 mod meter;
 mod monitor;
 mod native;
@@ -32,29 +27,19 @@ mod operation;
 mod peer;
 mod pending;
 mod prepare;
-mod queue;
 mod rack;
-mod remote;
-mod roster;
-mod running;
-mod saved;
-mod server;
+mod relay;
 mod service;
 mod sessions;
-mod slow;
-mod start_error;
-mod supervisor;
 mod tenants;
-mod tls;
 mod transact;
 
 pub use cluster::{ClusterConfig, JoinError};
-pub use config::{Config, Durability};
-pub use data_folder::{STORE_FOLDER, TOKEN_WISH_FILE, is_served};
+pub use lifecycle::{
+    Bound, Config, Durability, STORE_FOLDER, Server, StartError, Stopper, TOKEN_WISH_FILE,
+    TlsFiles, is_served,
+};
 pub use rack::RackConfig;
-pub use saved::{SavedTenant, saved_tenants};
-pub use server::{Bound, Server, Stopper};
-pub use start_error::StartError;
+pub use tenants::{SavedTenant, saved_tenants};
 pub use tenon_dpdk::Error as DpdkError;
 pub use tenon_runtime::SavedExtension;
-pub use tls::TlsFiles;

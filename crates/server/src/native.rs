@@ -8,9 +8,9 @@ use tenon_store::Version;
 use tenon_store::engine::Key;
 
 use crate::codec::{Aim, Calling, Codec, Form, Intent, Put};
-use crate::grant::Grant;
 use crate::operation::{Executor, Unfinished};
 use crate::pending::Stage;
+use crate::tenants::Grant;
 use crate::transact::{store_expiry, store_table, transact};
 
 /// The codec of Tenon's own protocol.

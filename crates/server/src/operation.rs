@@ -12,15 +12,14 @@ use tenon_runtime::{Call, Function, Invocation, Progress, Runner, store_error};
 use tenon_store::Tenant;
 use tenon_store::engine::{Abort, Change, Record, Turn, Txn};
 
-use crate::cancels::Cancels;
+use crate::calls::{Arrival, Cancels, Listed};
 use crate::codec::{Aim, Codec, Form};
-use crate::grant::Grant;
 use crate::meter::Answers;
 use crate::pending::{Booking, Pending, Stage};
 use crate::prepare::{Path, Prepared};
-use crate::roster::{Arrival, Listed};
 use crate::service::Tenon;
 use crate::sessions::Sessions;
+use crate::tenants::Grant;
 use crate::transact::transact;
 
 /// What is left of a request after a slice, and what that needs.

@@ -3,13 +3,11 @@
 use std::sync::Arc;
 
 use tenon_dispatch::Buffer;
-
 use tenon_protocol::{Error, ErrorKind, Session};
 
-use crate::account::Account;
 use crate::door::Gate;
-use crate::grant::Identity;
 use crate::sessions::Sessions;
+use crate::tenants::{Account, Identity};
 
 /// A table of sessions up to this size is a part of what any connection costs.
 const FREE_SESSION_BYTES: usize = 16 << 10;

@@ -9,11 +9,10 @@ use tenon_runtime::Call;
 use tenon_store::Tenant;
 use tenon_store::engine::Txn;
 
-use crate::account::Account;
+use crate::calls::Listed;
 use crate::codec::Form;
 use crate::door::Ongoing;
-use crate::grant::Grant;
-use crate::roster::Listed;
+use crate::tenants::{Account, Grant};
 
 /// However much other tenants hold, a request may have this.
 const SMALL_BYTES: u64 = 64 << 10;

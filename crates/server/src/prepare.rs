@@ -8,10 +8,9 @@ use tenon_protocol::{Error, List, Request, RequestId, Session};
 use tenon_runtime::Function;
 use tenon_store::engine::{Burst, Key, PREFETCH_KEYS, Turn};
 
-use crate::account::Account;
 use crate::codec::{Aim, Calling, Codec, Form, Intent};
-use crate::grant::{Grant, Identity};
 use crate::sessions::Sessions;
+use crate::tenants::{Account, Grant, Identity};
 
 /// A request of this size may name hundreds of keys, or take microseconds to copy.
 const LONG_BYTES: usize = 2048;

@@ -9,21 +9,18 @@ use tenon_protocol::control::{self, Command, Token};
 use tenon_protocol::frame::{Header, Kind, View};
 use tenon_protocol::{Error, ErrorKind, Request, RequestId, limits};
 use tenon_runtime::{Pace, Runner, store_error};
-
 use tenon_store::TenantId;
 use tenon_store::engine::{Session, Txn};
 
-use crate::account::Account;
 use crate::batch::{Batch, Origin};
-use crate::control::Control;
-use crate::control_threads::{Order, check_command_size};
+use crate::control::{Control, Order, check_command_size};
 use crate::door::{self, Door, Gate};
-use crate::grant::Identity;
 use crate::meter::{self, Answers};
 use crate::operation::Executor;
 use crate::peer::Peer;
 use crate::pending::Pending;
 use crate::rack::Pooled;
+use crate::tenants::{Account, Identity};
 
 /// The memory that a worker keeps for translating results.
 const SCRATCH_BYTES: usize = 256 << 10;
@@ -217,8 +214,10 @@ impl Service for Tenon {
 impl Tenon {
     pub fn new(control: &Arc<Control>, door: Arc<Door>) -> Self {
         let resources = &control.tenants.resources;
-        let (operator, stranger) =
-            (resources.account(TenantId::RESERVED.0, Arc::default()), resources.stranger());
+        let (operator, stranger) = (
+            Account::new(TenantId::RESERVED.0, Arc::default(), resources),
+            Account::stranger(resources),
+        );
         Self { control: control.clone(), door, operator, stranger }
     }
 

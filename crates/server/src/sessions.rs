@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use tenon_protocol::{Error, ErrorKind, Session};
 
-use crate::cancels::Cancels;
-use crate::grant::{Grant, Identity};
+use crate::calls::Cancels;
+use crate::tenants::{Grant, Identity};
 
 /// Sessions lie in chunks, so that a sign-in copies little when a frame holds the table.
 const CHUNK: usize = 256;

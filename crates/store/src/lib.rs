@@ -73,8 +73,9 @@ pub use embedded::Asynchronous;
 pub use embedded::{Batch, Iter, Page, Transaction, WriteBuf};
 pub use error::{Error, Result};
 pub use heap::ReadBuf;
+pub use memory::machine_memory_bytes;
 pub use names::{Cursor, Expiry, MAX_KEY_BYTES, MAX_VALUE_BYTES, Table, TenantId, Version};
-pub use options::{Durability, Options, machine_memory_bytes};
+pub use options::{Durability, Options};
 pub use quota::Quota;
 pub use reaper::Reaper;
 pub use store::Store;
@@ -90,10 +91,11 @@ pub mod engine {
     pub use crate::clearing::Clearing;
     pub use crate::commons::{Commons, Share};
     pub use crate::disk::{Completion, Disk, open_disk};
-    pub use crate::embedded::{block_on, block_on_for, park_on};
+    pub use crate::embedded::block_on_for;
     pub use crate::error::Abort;
     pub use crate::handover::{
-        Arrival, Custody, Departure, Lent, Loan, Parts, SideLog, Span, Stamp, Want,
+        Arrival, Custody, Departure, Lent, Loan, Membership, Parts, SideLog, Span, Stamp, Want,
+        open_replica,
     };
     pub use crate::heap::{Loaded, Record};
     pub use crate::log::manifest::{Number as SegmentNumber, Object};

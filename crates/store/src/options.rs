@@ -4,8 +4,6 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use sysinfo::{MemoryRefreshKind, RefreshKind, System};
-
 use crate::disk::Disk;
 use crate::heap::SEGMENT_BYTES;
 use crate::memory::Sharing;
@@ -96,7 +94,7 @@ impl Options {
     }
 
     /// The most memory that records and indexes may take. The default is three quarters of
-    /// [`machine_memory_bytes`].
+    /// [`machine_memory_bytes`](crate::machine_memory_bytes).
     #[must_use]
     pub fn memory_bytes(self, memory_bytes: u64) -> Self {
         Self { memory_bytes: Some(memory_bytes), ..self }
@@ -146,25 +144,4 @@ impl Options {
         );
         Self { place: Place::Disk(disk), segment_bytes, has_threads: false, ..self }
     }
-}
-
-/// The memory of the machine, or of this process's cgroup if that is less.
-pub fn machine_memory_bytes() -> u64 {
-    let system = System::new_with_specifics(
-        RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram()),
-    );
-    let cgroup = system.cgroup_limits().map(|limits| limits.total_memory);
-    cgroup.into_iter().chain(nested_cgroup_bytes()).fold(system.total_memory(), u64::min)
-}
-
-/// `sysinfo` sees only the root of the cgroup tree, as in a container. A service is further down.
-fn nested_cgroup_bytes() -> Option<u64> {
-    let own = std::fs::read_to_string("/proc/self/cgroup").ok()?;
-    let own = std::path::Path::new("/sys/fs/cgroup")
-        .join(own.lines().find_map(|line| line.strip_prefix("0::/"))?);
-    own.ancestors()
-        .filter_map(|group| {
-            std::fs::read_to_string(group.join("memory.max")).ok()?.trim().parse().ok()
-        })
-        .min()
 }

@@ -9,10 +9,8 @@ use crate::log::directory::{self, Listing};
 use crate::log::manifest::{Kept, Number, Sum};
 use crate::log::sanity::is_sane_directory;
 use crate::log::{Log, journal};
-
 use crate::shared::Core;
 use crate::space::Space;
-
 use crate::turn::with_turn;
 use crate::{Error, Result};
 

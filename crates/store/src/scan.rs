@@ -12,7 +12,6 @@ use crate::index::{self, Latched};
 use crate::memory::Burst;
 use crate::quota::Growth;
 use crate::sync::Backoff;
-
 use crate::turn::Turn;
 use crate::txn::Txn;
 use crate::{Cursor, Error, ReadBuf, Table, Tenant};

@@ -9,12 +9,11 @@ use crate::heap::{Entry, Record, Stored};
 use crate::index::Hint;
 use crate::marks::Marks;
 use crate::memory::Burst;
-use crate::upkeep::Opened;
-
 use crate::shared::Core;
 use crate::space::{Key, Space};
 use crate::sync::Backoff;
 use crate::turn::Turn;
+use crate::upkeep::Opened;
 use crate::{Error, Expiry, MAX_KEY_BYTES, ReadBuf, Result, Table, TenantId};
 
 /// How many keys to prefetch together: enough to hide memory's latency, and few enough that their

@@ -5,8 +5,7 @@ use indicatif::{HumanBytes, HumanCount};
 use tenon_client::cluster::{MovePhase, MoveStatus, NodeState, NodeStatus, NodeUse, Status};
 
 use super::part_name;
-use crate::escape;
-use crate::output::{self, Format};
+use crate::output::{self, Format, escape};
 
 /// A move of more tenants than this is named by their number.
 const NAMED_TENANTS: usize = 3;

@@ -10,7 +10,7 @@ use tenon_client::cluster::{MoveStatus, NodeState, NodeStatus, Status};
 use tenon_client::{ErrorKind, Slots};
 
 use super::part_name;
-use crate::{escape, output, progress};
+use crate::output::{self, escape, progress};
 
 /// The cluster is asked soon at first, since most moves are short, and then this often.
 const FIRST_PAUSE: Duration = Duration::from_millis(5);

@@ -3,7 +3,7 @@
 use indicatif::HumanBytes;
 
 use super::reading::Reading;
-use crate::{escape, times};
+use crate::output::{escape, times};
 
 pub const TENANT_TITLES: [&str; 4] = ["TENANT", "REQ/S", "CPU", "STORED"];
 pub const FUNCTION_TITLES: [&str; 4] = ["FUNCTION", "CALL/S", "ERR/S", "CPU"];

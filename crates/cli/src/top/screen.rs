@@ -16,7 +16,7 @@ use ratatui::widgets::{
 
 use super::panels;
 use super::reading::Reading;
-use crate::{escape, times};
+use crate::output::{escape, times};
 
 /// The smallest terminal that all panels fit.
 const LEAST_SIZE: (u16, u16) = (80, 24);

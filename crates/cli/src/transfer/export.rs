@@ -7,8 +7,9 @@ use indicatif::ProgressBar;
 
 use super::format::Line;
 use super::records;
+use crate::bulk;
+use crate::output::{self, progress};
 use crate::target::Target;
-use crate::{bulk, output, progress};
 
 const BUFFER_BYTES: usize = 256 << 10;
 

@@ -18,7 +18,8 @@ use serde_json::value::RawValue;
 use tenon_client::limits::{KEY_BYTES, VALUE_BYTES};
 use tenon_client::{Entry, Table};
 
-use crate::{escape, text};
+use crate::output::escape;
+use crate::text;
 
 const NAME: &str = "tenon-export";
 const VERSION: u64 = 1;

@@ -21,8 +21,8 @@ use tenon_client::{Entry, ErrorKind};
 use super::reader::Reader;
 use super::{records, store};
 use crate::bulk::BatchSize;
+use crate::output::{self, progress};
 use crate::target::Target;
-use crate::{output, progress};
 
 /// When no batch fills in this time, Ctrl-C is looked for, and what has come of a stream is stored.
 const SLOW_PERIOD: Duration = Duration::from_millis(100);

@@ -92,14 +92,14 @@ impl Map {
 
     /// A cluster of one, which has all that `store` has.
     pub(crate) fn found(store: &Store, member: Member, charter: Vec<u8>) -> Self {
-        let owner = StoreId(store.store_id());
+        let owner = StoreId(store.membership().store_id());
         let mut map = Self {
             revision: 1,
-            secret: store.secret(),
+            secret: store.membership().secret(),
             charter,
-            is_durable: store.mirror().is_some(),
+            is_durable: store.membership().mirror().is_some(),
             moved_at: 0,
-            next_tenant: store.next_tenant_id().0,
+            next_tenant: store.membership().next_tenant_id().0,
             members: [(owner, member)].into(),
             catalog: Catalog { owner, source: None, since: 1 },
             tenants: BTreeMap::new(),

@@ -82,7 +82,7 @@ impl Map {
     }
 
     /// The slots of the holdings that pass.
-    pub fn parts_where(&self, passes: impl Fn(&Holding) -> bool) -> Parts {
+    pub(crate) fn parts_where(&self, passes: impl Fn(&Holding) -> bool) -> Parts {
         let parts =
             self.tenants.iter().map(|(id, placement)| (*id, placement.slots_where(&passes)));
         parts.filter(|(_, slots)| !slots.is_empty()).collect()

@@ -32,7 +32,7 @@ impl Node {
     async fn tidy(&self, map: &Map) -> Result<()> {
         let leftovers = map.parts_where(|holding| holding.leftovers.contains_key(&self.id));
         if !leftovers.is_empty() {
-            self.store.drop_strays(&leftovers);
+            self.store.membership().drop_strays(&leftovers);
             self.durable().await?;
             let clear = |new: &mut Map| {
                 new.clear_leftovers(self.id, &leftovers, map.revision);

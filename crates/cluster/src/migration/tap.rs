@@ -49,7 +49,7 @@ impl Tap {
             match node.ask((source, Priority::Urgent), (request, Vec::new()), node.patience()).await
             {
                 Ok((Opened { session, stamp, records }, hot)) => {
-                    node.store.catch_up(stamp);
+                    node.store.membership().catch_up(stamp);
                     // They come again with the rest, so a lack of room need not hold requests up.
                     _ = job.logs[0].lock().replay(&mut &hot[..]);
                     return Self { node, source, session, records, unlent: BTreeSet::new() };
@@ -75,7 +75,7 @@ impl Tap {
             );
             let trouble = match outcome {
                 Ok(((answer, stamp), body)) => {
-                    self.node.store.catch_up(stamp);
+                    self.node.store.membership().catch_up(stamp);
                     return Ok((answer, body));
                 }
                 Err(trouble) => trouble,

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tenon_store::Store;
-use tenon_store::engine::{Disk, Replica, Waybill};
+use tenon_store::engine::{Disk, Replica, Waybill, open_replica};
 
 use crate::error::{Error, Result};
 use crate::message::{Session, reply};
@@ -141,7 +141,7 @@ impl Node {
             let mut copy = copy.lock();
             (copy.disk(self, store)?, copy.promised_at.max(self.replicas.started_at))
         };
-        let opened = Store::open_replica(disk, &self.settings.options)?;
+        let opened = open_replica(disk, &self.settings.options)?;
         // Until then the old node may answer reads.
         self.world.sleep((promised_at + member.lease_time).saturating_sub(self.world.now())).await;
         self.replicas.hosted.lock().insert(store, opened);

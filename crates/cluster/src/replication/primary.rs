@@ -34,7 +34,7 @@ struct Primary<'n> {
 
 impl Node {
     pub(crate) async fn keep_backup(&self) {
-        let mirror = self.store.mirror().expect("only a durable store has a backup");
+        let mirror = self.store.membership().mirror().expect("only a durable store has a backup");
         let mut primary =
             Primary { node: self, mirror, held_until: None, shunned: BTreeMap::new() };
         let backup = self.own_member(&self.latest.get()).ok().and_then(|own| own.backup.clone());
@@ -180,7 +180,7 @@ impl Primary<'_> {
     async fn ship(&self, mut link: Link) -> Result<Link> {
         let next = poll_fn(|context| self.mirror.poll_shipment(context.waker()));
         let shipment = self.node.within(self.node.settings.lease / 8, next).await;
-        self.node.store.check_not_failed()?;
+        self.node.store.membership().check_not_failed()?;
         let (serial, parcels) =
             shipment.map_or((0, vec![Parcel::default()]), |it| (it.serial, it.parcels));
         for parcel in parcels {
@@ -229,7 +229,7 @@ impl Primary<'_> {
 
     /// A store that has failed, or was closed, keeps the backup that it has.
     async fn stay_if_failed(&self) {
-        if self.node.store.check_not_failed().is_err() {
+        if self.node.store.membership().check_not_failed().is_err() {
             std::future::pending().await
         }
     }

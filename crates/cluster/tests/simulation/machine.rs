@@ -163,7 +163,7 @@ impl Machine {
             Err(_) if self.state().disk.state().fuse == 0 => return,
             Err(error) => panic!("{self:?} cannot open its store: {error}"),
         };
-        if let Some(mirror) = store.mirror() {
+        if let Some(mirror) = store.membership().mirror() {
             spawn(Some(self.at), self.clone().flush(store.clone()));
             spawn(Some(self.at), self.clone().keep(store.clone()));
             if self.cluster.plan.sabotage == Some(Sabotage::AnswerEarly) {
@@ -186,7 +186,7 @@ impl Machine {
             match Node::start(store.clone(), settings.clone(), seams).await {
                 Ok(node) => break self.run_node(node).await,
                 Err(Error::Registry(_) | Error::Refused(_)) => sleep(millis(0..100)).await,
-                Err(Error::Foreign) if store.is_blank() => break Error::Foreign,
+                Err(Error::Foreign) if store.membership().is_blank() => break Error::Foreign,
                 Err(Error::Retired) => break Error::Retired,
                 Err(error) => panic!("{self:?} cannot start: {error}"),
             }

@@ -70,7 +70,11 @@ impl Cluster {
         let map = self.map().unwrap();
         let members = map.members.iter().filter(|(id, it)| it.host.is_none() || map.needs(**id));
         let stores = members.filter_map(|(id, _)| {
-            self.named(&map.keeper_of(*id)?.card.name).node()?.store_of(*id)?.listed_objects()
+            self.named(&map.keeper_of(*id)?.card.name)
+                .node()?
+                .store_of(*id)?
+                .membership()
+                .listed_objects()
         });
         stores.flatten().map(|object| object.name()).collect()
     }

@@ -6,7 +6,7 @@ use tenon_runtime::Reserved;
 use tenon_runtime::saved::{Listing, read, transact, write};
 use tenon_store::{Store, Table};
 
-use crate::saved::TenantRecord;
+use crate::tenants::TenantRecord;
 
 /// A page of entries ends with the one that brings it to this many versions of extensions.
 const PAGE_VERSIONS: usize = 16 << 10;

@@ -8,7 +8,7 @@ use tenon_runtime::saved::{get_code, put_code};
 
 use super::requests::{self, News, Request};
 use super::{Catalog, Edition, Entry};
-use crate::remote::{Failure, PROMPTLY};
+use crate::cluster::remote::{Failure, PROMPTLY};
 use crate::tenants::URL_NAMES;
 
 /// How many entries are asked for at once.

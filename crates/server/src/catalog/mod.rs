@@ -22,8 +22,8 @@ use tenon_protocol::Error;
 
 pub use self::entry::{Edition, Entry};
 use self::journal::Journal;
+use crate::cluster::remote::{Failure, PROMPTLY};
 use crate::cluster::{Cluster, Topic};
-use crate::remote::{Failure, PROMPTLY};
 use crate::tenants::{Tenants, URL_NAMES};
 
 /// How often a node asks for changes that nobody has told it of.

@@ -7,7 +7,7 @@ use tenon_store::{Clock, SystemClock};
 
 use super::requests::{News, Request};
 use super::{Catalog, Edition, Journal};
-use crate::remote::{Failure, PROMPTLY, for_each_node, stopping};
+use crate::cluster::remote::{Failure, PROMPTLY, for_each_node, stopping};
 
 /// The right to change the catalog. No other node gets it before this is dropped, unless it takes
 /// this node over; and then nothing more becomes durable here.

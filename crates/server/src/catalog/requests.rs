@@ -11,8 +11,8 @@ use tenon_store::Store;
 
 use super::{Catalog, Edition, Entry};
 use crate::cluster::Topic;
-use crate::remote::{Failure, encode};
-use crate::saved::{TenantRecord, TokenHash};
+use crate::cluster::remote::{Failure, encode};
+use crate::tenants::{TenantRecord, TokenHash};
 
 /// A `revision` is one that the map must have reached before the answer.
 #[derive(Serialize, Deserialize)]

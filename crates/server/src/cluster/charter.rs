@@ -15,6 +15,7 @@ use tenon_store::Tier;
 
 use super::JoinError;
 use super::link::{Keys, PEER_NAME};
+use crate::lifecycle::tls;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Charter {
@@ -54,7 +55,7 @@ impl Charter {
     }
 
     fn configs(&self) -> Result<Keys, Box<dyn std::error::Error>> {
-        let provider = Arc::new(crate::tls::provider());
+        let provider = Arc::new(tls::provider());
         let certificate = CertificateDer::from(self.certificate.clone());
         let key = PrivateKeyDer::Pkcs8(self.key.clone().into());
         let mut roots = RootCertStore::empty();

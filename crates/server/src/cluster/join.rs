@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tenon_cluster::{Card, Error, Map, Node, Registry, Settings, StoreId};
-use tenon_store::engine::open_disk;
+use tenon_store::engine::{open_disk, open_replica};
 use tenon_store::{Options, Store, Tier};
 
 use super::charter::Charter;
@@ -16,7 +16,7 @@ use super::link::{Dialer, Encryption, Terms};
 use super::shelf::Replicas;
 use super::world::Machine;
 use super::{Cluster, JoinError, Latch};
-use crate::data_folder::DataFolder;
+use crate::lifecycle::DataFolder;
 use crate::{STORE_FOLDER, StartError};
 
 const ETCD_AGAIN: Duration = Duration::from_millis(250);
@@ -121,10 +121,10 @@ impl Entry<'_> {
             Ok(node) => node,
             Err(Error::Retired) => {
                 self.discard_store();
-                return seat.retire(StoreId(store.store_id())).map(|()| None);
+                return seat.retire(StoreId(store.membership().store_id())).map(|()| None);
             }
             // Another node has founded the cluster meanwhile.
-            Err(Error::Foreign) if store.is_blank() => {
+            Err(Error::Foreign) if store.membership().is_blank() => {
                 self.discard_store();
                 return Ok(None);
             }
@@ -138,7 +138,7 @@ impl Entry<'_> {
             cluster.abort();
             return Ok(None);
         }
-        let is_new = joined.is_none() && store.mirror().is_some();
+        let is_new = joined.is_none() && store.membership().mirror().is_some();
         let noted = if is_new { seat.folder.note_cluster(&charter.cluster_id()) } else { Ok(()) };
         let opened =
             noted.and_then(|()| cluster.answer_on(&seat.listener).map_err(StartError::Threads));
@@ -176,16 +176,16 @@ impl Entry<'_> {
         if !tenon_store::exists(&folder) {
             return Ok(false);
         }
-        let store = Store::open_replica(open_disk(&folder)?, self.options)?;
-        Ok(!store.is_blank() && store.secret() != map.secret)
+        let store = open_replica(open_disk(&folder)?, self.options)?;
+        Ok(!store.membership().is_blank() && store.membership().secret() != map.secret)
     }
 
     /// Closing would wait for a backup, which a store that is no member never gets.
     fn discard_store(&mut self) {
         if let Some(store) = self.store.take() {
-            match store.mirror().filter(|_| store.is_blank()) {
+            match store.membership().mirror().filter(|_| store.membership().is_blank()) {
                 Some(mirror) => mirror.go_alone(),
-                None => store.abandon("the node has not joined its cluster"),
+                None => store.membership().abandon("the node has not joined its cluster"),
             }
             _ = store.close();
         }

@@ -8,6 +8,7 @@ mod executor;
 mod join;
 mod latch;
 mod link;
+pub mod remote;
 mod shelf;
 mod world;
 
@@ -170,7 +171,7 @@ impl Cluster {
             scope.spawn(|| {
                 if block_on(unless(async { _ = is_done.await }, event)).is_some() {
                     self.begin_stop();
-                    self.node.store().abandon(UNCONFIRMED);
+                    self.node.store().membership().abandon(UNCONFIRMED);
                 }
             });
             let _done = done;
@@ -207,7 +208,7 @@ impl Cluster {
 
     /// Both steps, with no wait for the backup.
     pub fn abort(&self) {
-        self.node.store().abandon(UNCONFIRMED);
+        self.node.store().membership().abandon(UNCONFIRMED);
         _ = self.close();
     }
 }

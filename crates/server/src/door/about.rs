@@ -10,7 +10,7 @@ use tenon_store::engine::Turn;
 use super::client::Door;
 use super::records::{Outcome, is_word, leading};
 use crate::Durability;
-use crate::grant::Grant;
+use crate::tenants::Grant;
 
 /// The release of Redis whose commands these are. Clients decide by it what to send.
 pub const REDIS_VERSION: &str = "7.2.4";

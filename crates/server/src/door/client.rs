@@ -13,7 +13,7 @@ use tenon_cluster::Node;
 use super::settings::Settings;
 use super::watched::Watched;
 use crate::Durability;
-use crate::control_threads::Queues;
+use crate::control::Queues;
 
 /// What all its connections share.
 pub struct Door {

@@ -14,8 +14,8 @@ use super::records::{Outcome, Records, leading, refusal};
 use super::sequence::Sequence;
 use super::{Ongoing, call, library, refuse, tables};
 use crate::codec::{Aim, Codec, Form, Intent, Put};
-use crate::grant::Grant;
 use crate::operation::{Executor, Unfinished};
+use crate::tenants::Grant;
 
 /// The one under which a connection of the door signs in.
 pub const SESSION: Session = Session(0);

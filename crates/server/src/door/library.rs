@@ -12,10 +12,8 @@ use tenon_resp::{Command, Glob, Protocol, Refusal, Verb, Writer};
 use super::client::Door;
 use super::records::{Outcome, is_word, leading};
 use super::tables::check_flush_mode;
-use crate::account::Buffered;
-use crate::control::{Control, too_many_replies};
-use crate::control_threads::{Chore, check_command_size};
-use crate::grant::{Grant, Identity};
+use crate::control::{Chore, Control, check_command_size, too_many_replies};
+use crate::tenants::{Buffered, Grant, Identity};
 use crate::transact::check_size;
 
 /// It counts against its tenant until a worker takes it.

@@ -13,9 +13,9 @@ use super::library::Errand;
 use super::records::refusal;
 use super::refuse;
 use super::sequence::Sequence;
-use crate::grant::Grant;
 use crate::operation::{Executor, Unfinished};
 use crate::pending::Stage;
+use crate::tenants::Grant;
 
 /// How long it runs before others get their turn.
 const SLICE: Duration = Duration::from_micros(100);

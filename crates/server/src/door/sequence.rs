@@ -21,10 +21,10 @@ use super::settings::Settings;
 use super::tables::Survey;
 use super::watched::Watched;
 use super::{call, refuse};
+use crate::calls::Listed;
 use crate::codec::Form;
-use crate::grant::Grant;
 use crate::operation::{Executor, after_slice};
-use crate::roster::Listed;
+use crate::tenants::Grant;
 use crate::transact::check_size;
 
 pub struct Sequence {

@@ -13,7 +13,7 @@ use super::about::{self, REDIS_VERSION};
 use super::client::Client;
 use super::records::{Outcome, integer, is_word, leading};
 use super::watched::Watched;
-use crate::grant::Grant;
+use crate::tenants::Grant;
 
 /// The longest name of a connection, or of its library.
 const NAME_BYTES: usize = 256;

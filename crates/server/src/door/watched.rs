@@ -8,7 +8,7 @@ use tenon_store::engine::{Seen, Turn, Txn, Watch};
 use tenon_store::{Table, Tenant, Version};
 
 use super::records::{Outcome, Records, refusal};
-use crate::account::{Account, Buffered};
+use crate::tenants::{Account, Buffered};
 use crate::transact::check_size;
 
 const MOST_KEYS: usize = 10_000;

@@ -29,8 +29,8 @@ use self::neighbour::Neighbour;
 pub use self::pooled::Pooled;
 use self::roll::Roll;
 use crate::cluster::{Cluster, now};
-use crate::data_folder::{DataFolder, Note};
-use crate::grant::{Grant, Identity};
+use crate::lifecycle::{DataFolder, Note};
+use crate::tenants::{Grant, Identity};
 use crate::{Config, JoinError, StartError};
 
 /// It is there for as long as peers may trust the node's memory, and has its lease in milliseconds.
@@ -110,7 +110,7 @@ impl Rack {
             folder.remove_note(OFFERED);
             return Ok(None);
         };
-        let host = rack.offer(cluster.node.store().regions())?;
+        let host = rack.offer(cluster.node.store().membership().regions())?;
         folder.write_note(OFFERED, cluster.own_lease().as_millis())?;
         let (neighbours, troubled, roll, pooled_gets, peer_gets, declined_gets) =
             Default::default();
@@ -130,7 +130,7 @@ impl Rack {
 
     /// From then on no peer answers from the node's memory, so the next server need not wait.
     pub fn shut(&self) {
-        self.cluster.node.store().shut_out_peers();
+        self.cluster.node.store().membership().shut_out_peers();
         self.folder.remove_note(OFFERED);
     }
 

@@ -14,10 +14,10 @@ use tenon_protocol::shares::{Load, read_shares};
 use tenon_store::engine::rack::LAYOUT_VERSION;
 
 use super::{Neighbour, Rack};
+use crate::cluster::remote::{Failure, PROMPTLY, encode, for_each_node};
 use crate::cluster::{Topic, now};
 use crate::control::Control;
 use crate::monitor::Effort;
-use crate::remote::{Failure, PROMPTLY, encode, for_each_node};
 
 const INTERVAL: Duration = Duration::from_millis(500);
 

@@ -6,10 +6,10 @@ use std::sync::atomic::Ordering::SeqCst;
 use tenon_protocol::control::OPERATOR;
 use tenon_protocol::{Error, ErrorKind};
 
+use super::saved::TenantRecord;
 use super::tokens::twin;
 use super::{Member, Tenants};
 use crate::catalog::{Edition, Entry};
-use crate::saved::TenantRecord;
 
 impl Tenants {
     /// Fails until a node has caught up with the catalog for the first time since it started.

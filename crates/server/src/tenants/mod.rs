@@ -1,7 +1,12 @@
 //! The tenants by name. Workers read the map in memory; each change is committed to the store
 //! before it shows there.
 
+mod account;
 mod copies;
+mod deeds;
+mod grant;
+mod resources;
+mod saved;
 mod spaces;
 mod standing;
 mod tokens;
@@ -19,15 +24,18 @@ use tenon_protocol::{Error, ErrorKind, Quota, QuotaChanges, Quotas};
 use tenon_runtime::{Extensions, Runtime, check_name, quoted};
 use tenon_store::{Store, Tenant};
 
+pub use self::account::{Account, Buffered};
+pub(crate) use self::deeds::log_deed;
+use self::grant::Office;
+pub use self::grant::{Grant, Identity, suspended};
+pub use self::resources::Resources;
+pub use self::saved::{SavedTenant, TenantRecord, TokenHash, saved_tenants};
 pub use self::tokens::Credential;
 use self::tokens::{hash, new_token};
 pub use self::urls::URL_NAMES;
 use crate::StartError;
-use crate::account::Resources;
 use crate::cluster::Cluster;
-use crate::data_folder::DataFolder;
-use crate::grant::{Grant, Office};
-use crate::saved::{self, TenantRecord, TokenHash};
+use crate::lifecycle::DataFolder;
 
 /// The tenant that every server has.
 pub const DEFAULT: &str = "default";
@@ -242,7 +250,7 @@ impl Tenants {
 
     fn load(&self, name: &str, tenant: &Tenant) -> Result<Arc<Grant>, Error> {
         let extensions = Extensions::open(&self.runtime, &self.store, tenant)?;
-        let account = self.resources.account(tenant.id().0, extensions.kills().clone());
+        let account = Account::new(tenant.id().0, extensions.kills().clone(), &self.resources);
         Ok(Grant::new(name, extensions, account))
     }
 

@@ -7,8 +7,8 @@ use tenon_runtime::store_error;
 use tenon_store::{Tenant, TenantId};
 
 use super::Tenants;
+use super::saved::TenantRecord;
 use crate::cluster::Cluster;
-use crate::saved::TenantRecord;
 
 impl Tenants {
     pub(super) fn add_space(&self, is_spread: bool) -> Result<Tenant, Error> {

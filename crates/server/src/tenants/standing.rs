@@ -6,8 +6,8 @@ use tenon_protocol::{Error, ErrorKind};
 use tenon_runtime::check_name;
 
 use super::Tenants;
-use crate::deeds::log_deed;
-use crate::grant::Grant;
+use super::deeds::log_deed;
+use super::grant::Grant;
 
 impl Tenants {
     pub fn set_suspended(&self, name: &str, is_suspended: bool) -> Result<(), Error> {
@@ -108,8 +108,8 @@ mod tests {
     use tenon_store::{Options, Store};
 
     use super::*;
-    use crate::account::Resources;
-    use crate::data_folder::DataFolder;
+    use crate::lifecycle::DataFolder;
+    use crate::tenants::Resources;
 
     #[test]
     fn a_deleted_tenants_command_does_not_reach_a_successor_of_its_name() {

@@ -10,9 +10,9 @@ use tenon_protocol::control::{OPERATOR, Token};
 use tenon_protocol::{Error, ErrorKind, Quotas};
 use tenon_store::{Clock, SystemClock, TenantId};
 
+use super::grant::{Grant, Identity, Office};
+use super::saved::{Grace, TenantRecord, TokenHash};
 use super::{DEFAULT, Member, Tenants};
-use crate::grant::{Grant, Identity, Office};
-use crate::saved::{Grace, TenantRecord, TokenHash};
 
 /// Says to another node who has signed in here.
 #[derive(Clone, Serialize, Deserialize)]

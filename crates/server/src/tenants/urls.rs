@@ -4,10 +4,10 @@ use tenon_protocol::control::{OPERATOR, Token};
 use tenon_protocol::{Error, ErrorKind, Quotas, Url};
 use tenon_store::TenantId;
 
+use super::saved::{TenantRecord, TokenHash};
 use super::tokens::{hash, new_token};
 use super::{DEFAULT, Tenants};
 use crate::StartError;
-use crate::saved::{TenantRecord, TokenHash};
 
 /// Who has a URL file.
 pub const URL_NAMES: [(&str, TenantId); 2] =

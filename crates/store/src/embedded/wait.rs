@@ -29,7 +29,8 @@ pub fn block_on<T>(mut poll: impl FnMut(&Waker) -> Poll<T>) -> Result<T> {
     block_on_for(|waker, _| poll(waker))
 }
 
-/// The same, but `poll` may set a time after which it is asked again in any case.
+/// Polls until `poll` is ready, and parks this thread in between: until the waker is woken, or for the
+/// time that `poll` has set. Fails with [`Error::Nested`] where the thread might be waiting for itself.
 #[inline]
 pub fn block_on_for<T>(
     mut poll: impl FnMut(&Waker, &mut Option<Duration>) -> Poll<T>,

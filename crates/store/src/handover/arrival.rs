@@ -100,7 +100,7 @@ impl Arrival {
         true
     }
 
-    /// Lets operations go on, once the store has [caught up](Store::catch_up) with every source.
+    /// Lets operations go on, once the store has [caught up](super::Membership::catch_up) with every source.
     /// It `is_mixed` unless there is one source, and the store had none of these records before.
     pub fn open(&self, store: &Store, is_mixed: bool) {
         // The new epoch and time must outlast a crash though no record arrives, so a marker is due.

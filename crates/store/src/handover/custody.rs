@@ -10,8 +10,8 @@ use std::task::{Poll, Waker};
 
 use tenon_slot::{Mask, Slot, Slots};
 
-use super::Arrival;
 use super::sample::Sample;
+use super::{Arrival, Membership};
 use crate::log::Progress;
 use crate::log::manifest::Event;
 use crate::marks::Marks;
@@ -19,7 +19,7 @@ use crate::published::Published;
 use crate::space::Key;
 use crate::sync::{Mutex, SeqCst};
 use crate::turn::{Turn, with_turn};
-use crate::{Error, Result, Store, Tenant, TenantId, Version};
+use crate::{Error, Result, Tenant, TenantId, Version};
 
 /// Some slots of each of some tenants.
 pub type Parts = BTreeMap<TenantId, Slots>;
@@ -149,10 +149,9 @@ impl Tenant {
     }
 }
 
-impl Store {
+impl Membership<'_> {
     /// Changes what the store serves. When it returns, no operation is under way that went by what
     /// held before; a transaction that has begun will run again.
-    #[doc(hidden)]
     pub fn set_custody(&self, changes: Vec<(Tenant, Custody)>) {
         for (Tenant { space, .. }, custody) in &changes {
             let (flags, charge) = (custody.flags(), Charge::new(space.id, custody.clone()));
@@ -170,8 +169,8 @@ impl Store {
         for (tenant @ Tenant { space, .. }, custody) in &changes {
             if custody.flags() & Marks::MOVING == 0 && space.arrived_epoch.load(SeqCst) == u64::MAX
             {
-                self.core.note(Event::Arrived(space.id.0));
-                space.arrived_epoch.store(self.core.heap.epoch(), SeqCst);
+                self.store.core.note(Event::Arrived(space.id.0));
+                space.arrived_epoch.store(self.store.core.heap.epoch(), SeqCst);
             }
             space.keeping.changes.raise_to(space.keeping.changes.get() + 1);
             tenant.end_watches();
@@ -180,9 +179,9 @@ impl Store {
 
     /// Removes the records of slots that the store does not serve, and reads none of them. They stay
     /// gone once the present epoch is durable.
-    #[doc(hidden)]
     pub fn drop_strays(&self, parts: &Parts) {
-        let tenants = || parts.iter().filter_map(|(id, slots)| Some((self.tenant(*id)?, slots)));
+        let tenants =
+            || parts.iter().filter_map(|(id, slots)| Some((self.store.tenant(*id)?, slots)));
         for (tenant, slots) in tenants() {
             let (mask, mut next) = (slots.mask(), Some(0));
             while let Some(hash) = next {
@@ -194,10 +193,10 @@ impl Store {
         }
         // A reader that has found one of them must still see that it is not to be shown.
         Turn::await_open();
-        let Some(end) = self.core.begin_new_segments() else { return };
+        let Some(end) = self.store.core.begin_new_segments() else { return };
         for (tenant, slots) in tenants() {
             for range in slots.ranges() {
-                self.core.note(Event::Left {
+                self.store.core.note(Event::Left {
                     tenant: tenant.id().0,
                     slots: range.into_inner(),
                     end,

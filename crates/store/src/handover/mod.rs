@@ -19,4 +19,5 @@ pub(crate) use custody::{Access, Bar, Keeping};
 pub use custody::{Custody, Parts};
 pub use departure::{Departure, Span};
 pub use lending::{Lent, Loan};
+pub use membership::{Membership, open_replica};
 pub use side_log::SideLog;

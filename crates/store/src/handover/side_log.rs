@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use super::{Arrival, Stamp, cargo};
+use super::{Arrival, Membership, Stamp, cargo};
 use crate::heap::{Lane, Stored, Stream};
 use crate::merge::Offer;
 use crate::turn::{Turn, with_turn};
@@ -145,12 +145,11 @@ impl Drop for SideLog {
     }
 }
 
-impl Store {
+impl Membership<'_> {
     /// Moves the epoch past a source's, and the clock up to it. Call it before replaying what came
     /// with `stamp`.
-    #[doc(hidden)]
     pub fn catch_up(&self, stamp: Stamp) {
-        self.core.heap.raise_epoch(stamp.epoch + 1);
-        self.core.clock.raise_to(stamp.clock_ms);
+        self.store.core.heap.raise_epoch(stamp.epoch + 1);
+        self.store.core.clock.raise_to(stamp.clock_ms);
     }
 }

@@ -179,7 +179,7 @@ impl<'t> Record<'t> {
 
     /// The record's key.
     #[inline]
-    pub fn key(&self) -> &'t [u8] {
+    pub(crate) fn key(&self) -> &'t [u8] {
         self.bytes(key_offset(self.shape), self.fields()[1])
     }
 
@@ -363,7 +363,7 @@ impl Loaded {
 
     /// The first record.
     #[inline]
-    pub fn record(&self) -> Record<'_> {
+    pub(crate) fn record(&self) -> Record<'_> {
         self.records().next().expect("its checksum was that of a record").1
     }
 }

@@ -5,7 +5,7 @@ use std::task::{Poll, Waker};
 use parking_lot::{Condvar, Mutex};
 
 use super::Shipment;
-use crate::Store;
+use crate::handover::Membership;
 
 /// Stands between a store's flusher and whoever talks to its replica. That of a
 /// [member](crate::Options::member) starts out holding.
@@ -89,10 +89,9 @@ impl State {
     }
 }
 
-impl Store {
-    /// The [`engine`](crate::engine)'s mirror, which a store with no folder lacks.
-    #[doc(hidden)]
-    pub fn mirror(&self) -> Option<&Mirror> {
-        self.core.heap.log.as_ref().map(|log| &log.mirror)
+impl<'s> Membership<'s> {
+    /// Its mirror, which a store with no folder lacks.
+    pub fn mirror(&self) -> Option<&'s Mirror> {
+        self.store.core.heap.log.as_ref().map(|log| &log.mirror)
     }
 }

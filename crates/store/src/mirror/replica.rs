@@ -66,7 +66,7 @@ impl Replica {
         Ok(Self { kept: kept.collect(), staged: BTreeMap::new(), disk, journal, has_state, room })
     }
 
-    /// Whether a resync has ever ended, so that it can be [opened](crate::Store::open_replica) as a store.
+    /// Whether a resync has ever ended, so that it can be [opened](crate::engine::open_replica) as a store.
     pub fn has_state(&self) -> bool {
         self.has_state
     }

@@ -16,7 +16,7 @@ use std::io;
 pub use board::{Board, Notice};
 pub use lookup::{Finding, LANDING_BYTES, Lookup, MOST_FETCHES, Terms};
 
-use crate::Store;
+use crate::handover::Membership;
 use crate::shared::Core;
 
 /// Of the board, the index and the heap. Only stores with the same may read each other.
@@ -25,7 +25,7 @@ pub const LAYOUT_VERSION: u32 = 1;
 /// A larger record is left to its owner.
 pub const MOST_RECORD_BYTES: usize = 16 << 10;
 
-/// In the order of [`Store::regions`].
+/// In the order of [`Membership::regions`].
 #[derive(Clone, Copy)]
 enum Region {
     Board,
@@ -39,7 +39,7 @@ enum Region {
 /// copied at one instant, and all these numbers are multiples of 8.
 #[derive(Clone, Copy, Debug)]
 pub struct Fetch {
-    /// Its position among the owner's [regions](Store::regions).
+    /// Its position among the owner's [regions](Membership::regions).
     pub region: u8,
     /// Where the bytes start there.
     pub offset: u64,
@@ -51,12 +51,11 @@ pub struct Fetch {
     pub tag: u32,
 }
 
-/// The owner's part.
-#[doc(hidden)]
-impl Store {
+/// The owner's part in a rack.
+impl Membership<'_> {
     /// The files that peers read. It fails unless the store was opened [for that](crate::Options::sharing).
     pub fn regions(&self) -> io::Result<Vec<File>> {
-        let Core { heap, arena, .. } = &*self.core;
+        let Core { heap, arena, .. } = &*self.store.core;
         let files = || {
             let [starts, segments] = heap.files()?;
             Some([heap.board.as_ref()?.file()?, arena.lines.file()?, starts, segments])
@@ -67,13 +66,13 @@ impl Store {
     /// Tells peers the view in which the store serves, if any, and until when by the owner's clock.
     /// `standing` is asked under a lock, so that the last to call says what holds.
     pub fn post_standing(&self, standing: impl FnOnce() -> (Option<u32>, u64)) {
-        if let Some(board) = &self.core.heap.board {
+        if let Some(board) = &self.store.core.heap.board {
             board.post_standing(standing);
         }
     }
 
     /// When this returns, no lookup finds anything any more.
     pub fn shut_out_peers(&self) {
-        self.core.heap.board.iter().for_each(|board| board.shut());
+        self.store.core.heap.board.iter().for_each(|board| board.shut());
     }
 }

@@ -38,8 +38,8 @@ struct Peer {
 
 impl Peer {
     fn of(store: &Store) -> Self {
-        store.post_standing(|| (Some(VIEW), LEASE_END_US));
-        let regions = store.regions().unwrap();
+        store.membership().post_standing(|| (Some(VIEW), LEASE_END_US));
+        let regions = store.membership().regions().unwrap();
         Self { regions, view: VIEW, owner_us: 0, now_ms: 0, tamper: |_, _| {} }
     }
 
@@ -150,7 +150,7 @@ fn only_the_expected_view_under_a_lease_that_lasts_is_trusted() {
     assert_eq!(peer.get(&store, "k"), Found::Unsure);
     (peer.owner_us, peer.view) = (0, VIEW + 1);
     assert_eq!(peer.get(&store, "k"), Found::Unsure);
-    store.shut_out_peers();
+    store.membership().shut_out_peers();
     assert_eq!(Peer::of(&store).get(&store, "k"), Found::Unsure);
 }
 
@@ -159,9 +159,9 @@ fn a_tenant_that_moves_or_is_removed_is_left_to_the_owner() {
     let (store, peer) = holding(options(), "v");
     let custody =
         |has_strays| Custody { owned: tenon_slot::Slots::all(), has_strays, arrivals: vec![] };
-    store.set_custody(vec![((*store).clone(), custody(true))]);
+    store.membership().set_custody(vec![((*store).clone(), custody(true))]);
     assert_eq!([peer.get(&store, "k"), peer.get(&store, "none")], [Found::Unsure, Found::Unsure]);
-    store.set_custody(vec![((*store).clone(), custody(false))]);
+    store.membership().set_custody(vec![((*store).clone(), custody(false))]);
     assert_eq!([peer.get(&store, "k"), peer.get(&store, "none")], [sure("v"), Found::Sure(None)]);
     let other = store.create_tenant().unwrap();
     store.remove_tenant(other.id()).unwrap();

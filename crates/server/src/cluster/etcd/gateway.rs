@@ -13,6 +13,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::cluster::JoinError;
+use crate::lifecycle::tls;
 use crate::{ClusterConfig, StartError};
 
 const DEFAULT_PREFIX: &str = "/tenon/";
@@ -47,13 +48,13 @@ impl Gateway {
         }
 
         // It fails only if the program has chosen a provider already, which serves as well.
-        _ = crate::tls::provider().install_default();
+        _ = tls::provider().install_default();
         let mut client = (Client::builder().no_proxy().http1_only())
             .redirect(redirect::Policy::none())
             .connect_timeout(CONNECT_TIME);
         if let Some(path) = &config.etcd_ca {
             let roots = Certificate::from_pem_bundle(&read(path)?).ok().filter(|it| !it.is_empty());
-            client = client.tls_certs_only(roots.ok_or_else(|| crate::tls::not_pem(path))?);
+            client = client.tls_certs_only(roots.ok_or_else(|| tls::not_pem(path))?);
         } else if endpoints.iter().all(|url| is_plain(&url)) {
             // The machine need have no roots then.
             client = client.tls_certs_only([]);
@@ -61,8 +62,8 @@ impl Gateway {
         if let Some(files) = &config.etcd_identity {
             files.read()?;
             let pem = [read(&files.certificates)?, read(&files.key)?].join(&b'\n');
-            client = client
-                .identity(Identity::from_pem(&pem).map_err(|_| crate::tls::not_pem(&files.key))?);
+            client =
+                client.identity(Identity::from_pem(&pem).map_err(|_| tls::not_pem(&files.key))?);
         }
         let client = client.build().map_err(|cause| JoinError::EtcdClient(root_cause(&cause)))?;
         Ok(Self { prefix, endpoints, turn: AtomicUsize::new(0), client })
@@ -157,7 +158,7 @@ fn is_loopback(url: &Url) -> bool {
 }
 
 fn read(path: &Path) -> Result<Vec<u8>, StartError> {
-    crate::tls::parse(path, |pem| Ok(pem.to_vec()))
+    tls::parse(path, |pem| Ok(pem.to_vec()))
 }
 
 fn root_cause(error: &reqwest::Error) -> String {
