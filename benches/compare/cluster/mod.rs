@@ -157,7 +157,7 @@ fn over_time(title: &str, offered: f64, timeline: &[u64], moving: Range<usize>) 
         title: format!("{title}; the move is shaded"),
         x: Axis::Linear("seconds"),
         y: Axis::Linear("M requests a second"),
-        lines: vec![("served", served.collect()), ("offered", offered.into())],
+        lines: vec![("offered", offered.into()), ("served", served.collect())],
         shaded: Some(secs(moving.start)..secs(moving.end)),
     }
 }
