@@ -2,6 +2,7 @@
 //! acknowledged: once, and whole.
 
 mod support {
+    pub mod ledger;
     #[expect(dead_code, reason = "other tests use the rest")]
     pub mod shell;
 }
@@ -11,8 +12,9 @@ use std::process::{Command, Stdio};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use support::ledger::{BALANCES, LEDGER, RECEIPTS, numbers};
 use support::shell::Shell;
-use tenon_client::{Client, ErrorKind, Table, Url};
+use tenon_client::{Client, ErrorKind, Url};
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 
@@ -22,29 +24,6 @@ const TASKS: usize = 32;
 
 /// A kill comes after at most this many acknowledgements.
 const MOST_A_ROUND: usize = 400;
-
-const BALANCES: Table = Table::new(1);
-const RECEIPTS: Table = Table::new(2);
-
-const LEDGER: &str = r#"
-use tenon_sdk::prelude::*;
-
-/// Moves `amount`, and counts on a receipt how often it has.
-pub async fn transfer(db: &Db, id: &[u8], from: &[u8], to: &[u8], amount: i64) -> Result<()> {
-    add(db, Table::new(1), from, -amount).await?;
-    add(db, Table::new(2), id, 1).await?;
-    add(db, Table::new(1), to, amount).await
-}
-
-async fn add(db: &Db, table: Table, key: &[u8], amount: i64) -> Result<()> {
-    let old: i64 = match db.get(table, key).await {
-        Some(record) => core::str::from_utf8(&record)?.parse()?,
-        None => 0,
-    };
-    db.set(table, key, (old + amount).to_string());
-    Ok(())
-}
-"#;
 
 #[derive(Clone, Copy, Debug)]
 struct Transfer {
@@ -102,7 +81,7 @@ struct Model {
 impl Model {
     /// Takes in the transfers that survived a kill, and holds every balance to them.
     async fn check(&mut self, client: &Client, sent: &[Transfer]) {
-        let receipts = numbers(client, RECEIPTS, sent.iter().map(|it| it.id)).await;
+        let receipts = numbers(client, RECEIPTS, sent.iter().map(|it| it.id)).await.unwrap();
         for (transfer, times) in sent.iter().zip(receipts) {
             let allowed = i64::from(transfer.is_acknowledged)..=1;
             assert!(allowed.contains(&times), "{transfer:?} took effect {times} times");
@@ -110,15 +89,8 @@ impl Model {
             self.balances[transfer.to] += times * transfer.amount;
             self.receipts.extend((times == 1).then_some(transfer.id));
         }
-        assert_eq!(numbers(client, BALANCES, 0..ACCOUNTS).await, self.balances);
+        assert_eq!(numbers(client, BALANCES, 0..ACCOUNTS).await.unwrap(), self.balances);
     }
-}
-
-/// The decimal values under decimal keys, with 0 for an absent one.
-async fn numbers(client: &Client, table: Table, keys: impl Iterator<Item = usize>) -> Vec<i64> {
-    let values = client.table(table).get_many(keys.map(|key| key.to_string())).await.unwrap();
-    let parse = |value| String::from_utf8(value).unwrap().parse().unwrap();
-    values.into_iter().map(|value| value.map_or(0, parse)).collect()
 }
 
 /// With no `rustc` to be found, a kill leaves no child behind.
@@ -180,7 +152,7 @@ async fn every_acknowledged_transfer_survives_200_kills_once_and_whole() {
     let client = connect(&shell, &homes[0]).await;
     for first in (0..next_id).step_by(10_000) {
         let ids = first..next_id.min(first + 10_000);
-        for (id, times) in ids.clone().zip(numbers(&client, RECEIPTS, ids).await) {
+        for (id, times) in ids.clone().zip(numbers(&client, RECEIPTS, ids).await.unwrap()) {
             assert_eq!(times, i64::from(model.receipts.contains(&id)), "transfer {id}");
         }
     }

@@ -1,35 +1,20 @@
 //! Ten thousand calls that must be ended leave a server as they found it. It is alone in this
 //! process, so that the process's threads, mappings and memory are the server's.
 
+mod support {
+    pub mod footprint;
+}
+
 use std::num::NonZeroUsize;
+use std::process;
 use std::time::Duration;
 
-use procfs::process::Process;
+use support::footprint::footprint;
 use tenon_client::{Client, ErrorKind, Options, Quota};
 use tenon_server::{Config, Server};
 use tokio::task::JoinSet;
 
 const WAYS: [&str; 4] = ["spin", "overflow", "panic", "hoard"];
-
-#[derive(Debug)]
-struct Footprint {
-    threads: usize,
-    descriptors: usize,
-    mappings: usize,
-    resident_bytes: u64,
-}
-
-fn footprint() -> Footprint {
-    let process = Process::myself().unwrap();
-    let tasks = process.tasks().unwrap().filter_map(|task| task.ok()?.stat().ok());
-    Footprint {
-        // The kernel lends threads of its own to io_uring.
-        threads: tasks.filter(|stat| !stat.comm.starts_with("iou-")).count(),
-        descriptors: process.fd_count().unwrap(),
-        mappings: process.maps().unwrap().len(),
-        resident_bytes: process.statm().unwrap().resident * procfs::page_size(),
-    }
-}
 
 /// Makes `count` calls that go wrong in every way, sixteen at a time.
 async fn misbehave(client: &Client, count: usize) {
@@ -59,9 +44,9 @@ async fn ten_thousand_kills_leave_nothing_behind() {
     client.push("runaway", "runaway.rs", source).await.unwrap();
 
     misbehave(&client, 320).await;
-    let before = footprint();
+    let before = footprint(process::id());
     misbehave(&client, 10_000).await;
-    let after = footprint();
+    let after = footprint(process::id());
     eprintln!("{before:?}\n{after:?}");
 
     let info = admin.tenant_info("hostile").await.unwrap();

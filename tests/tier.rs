@@ -1,17 +1,18 @@
 //! A server whose data outgrows its memory and its disk cache, over a folder and over real S3.
 
 mod support {
+    pub mod disk;
     pub mod s3;
     #[allow(dead_code, reason = "each test binary uses a part")]
     pub mod shell;
 }
 
 use std::ops::Range;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
+use support::disk::size;
 use support::s3::S3;
 use support::shell::Shell;
 use tenon_client::ErrorKind;
@@ -52,14 +53,6 @@ fn verify(shell: &Shell, numbers: impl IntoIterator<Item = u64>) {
     for chunk in Vec::from_iter(numbers).chunks(32) {
         let values = client.get_many(chunk.iter().map(u64::to_string)).unwrap();
         assert!(values.into_iter().eq(chunk.iter().map(|&it| Some(value(it)))), "{chunk:?}");
-    }
-}
-
-/// The disk space in use: holes are not, nor is a file that goes while it is counted.
-fn size(path: &Path) -> u64 {
-    match fs::read_dir(path) {
-        Ok(entries) => entries.flatten().map(|entry| size(&entry.path())).sum(),
-        Err(_) => path.metadata().map_or(0, |file| file.blocks() * 512),
     }
 }
 

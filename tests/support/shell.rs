@@ -42,8 +42,12 @@ impl Shell {
         line
     }
 
+    pub fn pid(&self) -> u32 {
+        self.server.as_ref().unwrap().id()
+    }
+
     pub fn signal(&self, signal: &str) {
-        let kill = format!("kill -{signal} {}", self.server.as_ref().unwrap().id());
+        let kill = format!("kill -{signal} {}", self.pid());
         assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
     }
 
