@@ -18,7 +18,7 @@ use tenon_client::blocking::Client;
 use tenon_protocol::Url;
 use tenon_server::{Config, Server};
 
-const WORKLOADS: [&str; 19] = [
+const WORKLOADS: [&str; 21] = [
     "--workload a --via plain",
     "--workload a --via call",
     "--workload b --via plain --distribution uniform",
@@ -37,6 +37,8 @@ const WORKLOADS: [&str; 19] = [
     "--workload queue --via call",
     "--workload leaderboard --via call",
     "--workload overwrite",
+    "--workload insert",
+    "--workload churn",
     "--workload expire --ttl 1ms",
 ];
 
@@ -283,4 +285,12 @@ fn every_workload_runs_on_valkey_and_removes_only_its_own_keys() {
 
     assert_eq!(ask("CONFIG SET maxmemory 1gb maxmemory-policy allkeys-lru"), "+OK");
     assert!(failure(&format!("--resp {address} --resp-auth secret"), None).contains("evicts"));
+}
+
+#[test]
+fn every_plain_workload_runs_on_an_embedded_store_and_keys_may_be_one_byte() {
+    let plain = WORKLOADS.iter().filter(|flags| !flags.contains("--via call"));
+    for flags in plain.chain(&["--workload a --key-size 1 --records 16"]) {
+        assert!(run(&format!("--embedded --tenants 2 --threads 2 {flags}"), None).operations > 0);
+    }
 }

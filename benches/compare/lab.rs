@@ -266,7 +266,7 @@ pub fn load_into(tenants: &[Url], flags: &str) -> Result<Bench> {
     Bench::load_into(&options(&format!("--tenants {} {flags}", tenants.len()))?, tenants)
 }
 
-fn options(flags: &str) -> Result<Options> {
+pub fn options(flags: &str) -> Result<Options> {
     Ok(Options::try_parse_from(format!("bench --quiet {flags}").split_whitespace())?)
 }
 

@@ -37,6 +37,7 @@ mod table;
 mod tenants;
 mod valkey;
 mod waiting;
+mod wide;
 
 use std::num::NonZeroU32;
 use std::path::Path;
@@ -105,6 +106,15 @@ const MEASURES: &[(&str, Measure)] = &[
     ("embedded-two", embedded::two_threads),
     ("pause-memory", embedded::pauses::in_memory),
     ("pause-checkpoint", embedded::pauses::checkpoint),
+    ("wide-values", wide::values),
+    ("wide-keys", wide::keys),
+    ("wide-records", wide::records),
+    ("wide-loads", wide::loads),
+    ("wide-connections", wide::connections),
+    ("wide-workers", wide::workers),
+    ("wide-tls", wide::tls),
+    ("wide-bulk", wide::bulk),
+    ("wide-cli", wide::cli),
 ];
 
 #[derive(Parser)]

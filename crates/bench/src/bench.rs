@@ -63,7 +63,7 @@ impl Bench {
                 tenants.create(options, &run_name, dataset.functions(), &bench.interrupt)?;
             }
             Target::Resp(server) => server.load_scripts(dataset.functions())?,
-            Target::Echo { .. } => {}
+            Target::Echo { .. } | Target::Embedded(_) => {}
         }
         bench.sweep("loading records", load, &bench.interrupt)?;
         Ok(bench)
@@ -107,7 +107,7 @@ impl Bench {
             Target::Resp(_) => {
                 self.sweep("removing records", loaded.undo().into(), &Interrupt::default())
             }
-            Target::Echo { .. } => Ok(()),
+            Target::Echo { .. } | Target::Embedded(_) => Ok(()),
         }
         .context("the benchmark could not clean up")
     }

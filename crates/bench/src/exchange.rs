@@ -109,20 +109,23 @@ impl<'a> Answer<'a> {
 #[derive(Clone)]
 pub struct Composer {
     key: Vec<u8>,
+    /// A key that is shorter than a number leaves out this many of its first letters.
+    skipped: usize,
     value: Vec<u8>,
     list: Vec<u8>,
 }
 
 impl Composer {
     pub fn new(options: &Options, run_name: &str) -> Self {
-        let key = records::blank_key(run_name, options.key_size as usize);
-        Self { key, value: Vec::new(), list: Vec::new() }
+        let key_bytes = options.key_size as usize;
+        let key = records::blank_key(run_name, key_bytes.max(records::NUMBER_BYTES));
+        Self { skipped: key.len() - key_bytes, key, value: Vec::new(), list: Vec::new() }
     }
 
     #[inline(always)]
     pub fn key(&mut self, number: u32) -> &[u8] {
         records::write_number(&mut self.key, number);
-        &self.key
+        &self.key[self.skipped..]
     }
 
     /// The keys of these records, one after another.
@@ -163,7 +166,8 @@ impl Composer {
     #[inline(always)]
     pub fn put(&mut self, number: u32, ttl_ms: Option<u64>) -> Request<'_> {
         self.key(number);
-        Request::Put { table: Table::DEFAULT, key: &self.key, value: &self.value, ttl_ms }
+        let key = &self.key[self.skipped..];
+        Request::Put { table: Table::DEFAULT, key, value: &self.value, ttl_ms }
     }
 
     /// Gets a record whose key an extension has chosen.

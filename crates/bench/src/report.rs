@@ -49,7 +49,7 @@ impl Report {
             ops_per_sec: tally.measured as f64 / secs,
             operations: tally.measured,
             latency_us: Latency { p50, p90, p99, p999, max },
-            generator_busy: (!options.client).then_some(busy.min(1.0)),
+            generator_busy: (!options.client && !options.embedded).then_some(busy.min(1.0)),
             timeline: tally.timeline,
             settings: Options { records, resp_auth: None, ..options.clone() },
         }
@@ -97,6 +97,8 @@ fn describe_workload(settings: &Options) -> String {
         WorkloadName::Incr => "increments".to_owned(),
         WorkloadName::Mget => format!("reads of {} records at once", settings.list_keys),
         WorkloadName::Overwrite => "overwrites".to_owned(),
+        WorkloadName::Insert => "inserts".to_owned(),
+        WorkloadName::Churn => "deletes, each followed by a put".to_owned(),
         WorkloadName::Expire => format!("inserts that expire after {:?}", settings.ttl),
         letter => format!("YCSB-{letter:?}"),
     };
@@ -106,14 +108,18 @@ fn describe_workload(settings: &Options) -> String {
         (Via::Call, None) => "as calls",
         (Via::Call, Some(_)) => "as Lua scripts",
     };
-    let door = if settings.door.is_some() { ", through the Redis door" } else { "" };
-    format!("{name}, {via}{door}")
+    let way = match settings.door {
+        Some(_) => ", through the Redis door",
+        None if settings.embedded => ", embedded",
+        None => "",
+    };
+    format!("{name}, {via}{way}")
 }
 
 fn describe_records(settings: &Options) -> String {
     let Options { records, tenants, key_size, value_size, .. } = *settings;
     let chosen = match (settings.workload, settings.distribution) {
-        (WorkloadName::Expire, _) => "always new".to_owned(),
+        (WorkloadName::Insert | WorkloadName::Expire, _) => "always new".to_owned(),
         (WorkloadName::Queue, _) => format!("{} waiting", HumanCount(records.into())),
         (_, Distribution::Zipf) => format!("{}, Zipf 0.99", HumanCount(records.into())),
         (_, Distribution::Uniform) => format!("{}, uniform", HumanCount(records.into())),
@@ -128,13 +134,16 @@ fn describe_records(settings: &Options) -> String {
 }
 
 fn describe_load(settings: &Options) -> String {
+    let threads = counted(settings.threads, "thread");
+    if settings.embedded {
+        return format!("{threads}, {:?}", settings.duration);
+    }
     let pace = match settings.rate {
         Some(rate) => format!("open loop at {}/s", HumanCount(rate.into())),
         None if settings.client => "async client".to_owned(),
         None => "closed loop".to_owned(),
     };
     let connections = counted(settings.connections, "connection");
-    let threads = counted(settings.threads, "thread");
     format!("{pace}, {connections} of depth {}, {threads}, {:?}", settings.depth, settings.duration)
 }
 

@@ -1,5 +1,6 @@
 //! Runs a workload against a target: shares out the connections, and watches the threads.
 
+mod direct;
 mod follow;
 mod lane;
 mod spin;
@@ -28,6 +29,9 @@ const TICK: Duration = Duration::from_millis(100);
 
 /// Operations in flight on each connection while records are loaded or removed.
 const SWEEP_DEPTH: u32 = 256;
+
+/// Or fewer, so that they have about this many bytes.
+const SWEEP_BYTES: u32 = 16 << 20;
 
 /// One phase of a benchmark.
 pub struct Plan<'a> {
@@ -68,6 +72,7 @@ impl<W: Workload> Job for W {
                 }),
                 _ => spin::drive(&*self, plan, |some| tenants.connect(some)),
             },
+            Target::Embedded(tenants) => direct::drive(&*self, tenants, plan),
             Target::Resp(server) => {
                 spin::drive(&*self, plan, |all| Ok(Opened::alone(all, server.connect()?)))
             }
@@ -112,7 +117,10 @@ impl Run {
 
 impl Plan<'_> {
     fn depth(&self) -> u32 {
-        if self.phase == Phase::Measure { self.options.depth } else { SWEEP_DEPTH }
+        match self.phase {
+            Phase::Measure => self.options.depth,
+            Phase::Sweep { .. } => (SWEEP_BYTES / self.options.value_size).clamp(1, SWEEP_DEPTH),
+        }
     }
 
     /// The connections of `thread`, each with its tenants. Every tenant has at least one.

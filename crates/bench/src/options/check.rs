@@ -20,7 +20,7 @@ impl Options {
         );
         let shortest_key = RUN_NAME_BYTES + NUMBER_BYTES;
         ensure!(
-            self.resp.is_none() || self.key_size as usize >= shortest_key,
+            self.resp.is_none() || self.owns_server || self.key_size as usize >= shortest_key,
             "with --resp, --key-size must be at least {shortest_key}, so that no key is another's"
         );
         ensure!(
@@ -38,7 +38,7 @@ impl Options {
             "only the tao workload combines gets and calls; use --via plain or --via call"
         );
         ensure!(
-            via != Via::Call || !matches!(workload, Expire | Incr | Mget),
+            via != Via::Call || !matches!(workload, Insert | Churn | Expire | Incr | Mget),
             "this workload has no function to call; use --via plain"
         );
         ensure!(
@@ -49,6 +49,18 @@ impl Options {
             !self.peer || (workload, via) == (C, Via::Plain),
             "a peer answers only gets; use --workload c and --via plain"
         );
+        ensure!(
+            !self.embedded || via == Via::Plain,
+            "an embedded store makes no calls; use --via plain"
+        );
+        if (self.key_size as usize) < NUMBER_BYTES {
+            ensure!(
+                via == Via::Plain && matches!(workload, A | B | C | F | Overwrite | Churn | Incr),
+                "this workload needs a --key-size of at least {NUMBER_BYTES}"
+            );
+            let most = 1 << (4 * self.key_size);
+            ensure!(self.records <= most, "such short keys name {most} records; lower --records");
+        }
         ensure!(self.order == 1 || workload == Aggregate, "--order needs --workload aggregate");
         ensure!(
             self.resp.is_none() && self.door.is_none()

@@ -11,8 +11,6 @@ use clap::{Parser, ValueEnum};
 use serde::{Serialize, Serializer};
 use tenon_protocol::limits;
 
-use crate::records::NUMBER_BYTES;
-
 /// With as many lists again, every record's number still fits in 32 bits.
 const MOST_RECORDS: u32 = 2_000_000_000;
 
@@ -48,7 +46,7 @@ pub struct Options {
 
     /// The size of a key
     #[arg(long, value_name = "SIZE", default_value = "30")]
-    #[arg(value_parser = within(NUMBER_BYTES as u32..=limits::KEY_BYTES as u32))]
+    #[arg(value_parser = within(1..=limits::KEY_BYTES as u32))]
     pub key_size: u32,
 
     /// The size of a value: 100, 4KiB
@@ -120,6 +118,10 @@ pub struct Options {
     #[arg(long, conflicts_with_all = ["client", "follow", "door", "resp", "echo"])]
     pub peer: bool,
 
+    /// Use a store in this process, in memory, in place of a server
+    #[arg(long, conflicts_with_all = ["client", "follow", "peer", "door", "resp", "echo", "rate"])]
+    pub embedded: bool,
+
     /// Measure through the server's Redis door, at this address
     #[arg(long, value_name = "HOST:PORT", conflicts_with_all = ["client", "resp", "echo"])]
     pub door: Option<String>,
@@ -146,6 +148,11 @@ pub struct Options {
     #[arg(skip)]
     #[serde(skip)]
     pub tls_ca: Option<PathBuf>,
+
+    /// Whether nobody else uses the Redis-protocol server, so that keys need not name the run.
+    #[arg(skip)]
+    #[serde(skip)]
+    pub owns_server: bool,
 }
 
 /// A secret, which `Debug` does not show.
@@ -186,6 +193,10 @@ pub enum WorkloadName {
     Mixed,
     /// Only writes, to records that exist
     Overwrite,
+    /// Only writes, of new records
+    Insert,
+    /// Delete a record, and store it again
+    Churn,
     /// Only writes, of new records that expire
     Expire,
     /// A social graph: 60% gets of an object, 40% ranges of 10 edges
@@ -223,9 +234,9 @@ pub enum Distribution {
 }
 
 impl Options {
-    /// Whether the run is against Tenon, and so needs the operator's URL.
+    /// Whether the run is against a Tenon server, and so needs the operator's URL.
     pub fn needs_url(&self) -> bool {
-        self.resp.is_none() && self.echo.is_none()
+        self.resp.is_none() && self.echo.is_none() && !self.embedded
     }
 
     pub(crate) fn for_client(&self) -> tenon_client::Options {
@@ -310,6 +321,9 @@ mod tests {
             ("--records 3 --tenants 4", "raise --records"),
             ("--threads 5", "raise --connections"),
             ("--resp localhost:1 --key-size 15", "at least 16"),
+            ("--key-size 2 --records 257", "lower --records"),
+            ("--key-size 7 --workload mget", "at least 8"),
+            ("--embedded --via call", "--via plain"),
             ("--workload expire --via call", "--via plain"),
             ("--workload aggregate --value-size 32MiB", "lower --list-keys"),
             ("--workload mixed", "--via call"),

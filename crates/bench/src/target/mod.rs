@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 pub use resp::RespServer;
 pub use tenon::Tenants;
 use tenon_protocol::Url;
+use tenon_store::{Store, Tenant};
 
 use crate::Options;
 use crate::socket::Socket;
@@ -25,11 +26,12 @@ impl<C> Opened<C> {
     }
 }
 
-/// A server of one of the three kinds.
+/// A server of one of the three kinds, or the tenants of an embedded store.
 pub enum Target {
     Tenon(Tenants),
     Resp(RespServer),
     Echo { address: String },
+    Embedded(Vec<Tenant>),
 }
 
 impl Target {
@@ -38,6 +40,11 @@ impl Target {
         Ok(match (&options.resp, &options.echo) {
             (Some(address), _) => Self::Resp(RespServer::new(address, options)?),
             (_, Some(address)) => Self::Echo { address: address.clone() },
+            _ if options.embedded => {
+                let store = Store::open(Default::default())?;
+                let tenants = (0..options.tenants).map(|_| store.create_tenant());
+                Self::Embedded(tenants.collect::<Result<_, _>>()?)
+            }
             (None, None) => {
                 let operator = operator.context("a run against Tenon needs the operator's URL")?;
                 Self::Tenon(Tenants::new(operator, options)?)

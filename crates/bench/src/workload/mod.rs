@@ -3,9 +3,10 @@
 //! To add one, implement [`Dataset`] and [`Workload`] in a file here, and name it in [`choose`].
 
 mod aggregate;
+mod churn;
 mod echo;
-mod expire;
 mod incr;
+mod insert;
 mod leaderboard;
 mod mget;
 mod mixed;
@@ -35,6 +36,11 @@ pub trait Dataset: Send + Sync {
 
     /// Tenant `t` has this many records, numbered from `t` times as many.
     fn records_per_tenant(&self) -> u32 {
+        0
+    }
+
+    /// How many records the workload has made so far, numbered from 0, that will stay.
+    fn inserted(&self) -> u32 {
         0
     }
 
@@ -109,7 +115,9 @@ pub fn choose(options: &Options) -> (Arc<dyn Dataset>, Arc<dyn Job>) {
         }
         WorkloadName::Aggregate => both(aggregate::Aggregate::new(options, &aggregate::SUM)),
         WorkloadName::Mixed => both(mixed::Mixed::new(options)),
-        WorkloadName::Expire => both(expire::Expire::new(options)),
+        WorkloadName::Insert => both(insert::Insert::new(options, false)),
+        WorkloadName::Expire => both(insert::Insert::new(options, true)),
+        WorkloadName::Churn => both(churn::Churn::new(options)),
         WorkloadName::Tao => both(tao::Tao::new(options)),
         WorkloadName::Tree => both(tree::Trees::new(options)),
         WorkloadName::Ratelimit => both(ratelimit::RateLimit::new(options)),

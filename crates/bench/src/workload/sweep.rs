@@ -27,10 +27,11 @@ impl Sweep {
         Self { dataset, action: Action::Load, cursors }
     }
 
-    /// The sweep that removes what this one has sent so far.
+    /// The sweep that removes what this one has sent so far, and what the workload has inserted.
     pub fn undo(&self) -> Self {
         let sent = self.cursors.iter().map(|(sent, end)| sent.load(Ordering::Relaxed).min(*end));
-        let cursors = sent.map(|sent| (0.into(), sent)).collect();
+        let mut cursors: Vec<_> = sent.map(|sent| (0.into(), sent)).collect();
+        cursors[0].1 += self.dataset.inserted();
         Self { dataset: self.dataset.clone(), action: Action::Remove, cursors }
     }
 
