@@ -10,7 +10,7 @@ use tenon_protocol::frame::Kind;
 use super::datagrams::{Alarm, Datagrams};
 use super::endpoint::Writer;
 use super::ledger::Released;
-use super::socket::{Frames, Socket};
+use super::socket::{Frames, READ_BYTES, Socket};
 use super::{Link, Shared, after};
 use crate::{Error, ErrorKind, backoff};
 
@@ -100,8 +100,14 @@ impl Driver {
                 ((Kind::Channel, body), Some(datagrams)) => datagrams.unwrap(&body),
                 ((_, body), _) => Ok(body),
             });
+            let is_large = replies.as_ref().is_ok_and(|replies| replies.len() >= READ_BYTES);
             if let Err(cause) = self.deliver(replies, &mut released) {
                 return cause;
+            }
+            if is_large {
+                // Once its callers have let go of the frame, the next is read into the same memory.
+                // Fresh memory would cost more in page faults than the reading does.
+                tokio::task::yield_now().await;
             }
         }
     }

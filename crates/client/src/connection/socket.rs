@@ -16,7 +16,7 @@ use super::endpoint::{Endpoint, Reader, Writer, unavailable};
 use super::ledger::stray;
 use crate::{Error, ErrorKind, Result};
 
-const READ_BYTES: usize = 64 << 10;
+pub(super) const READ_BYTES: usize = 64 << 10;
 
 /// The start of the record with which TLS answers what is not TLS.
 const TLS_ALERT: [u8; 2] = [0x15, 0x03];
