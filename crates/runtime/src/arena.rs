@@ -4,10 +4,10 @@
 #![allow(unsafe_code)]
 
 use std::alloc::{self, Layout};
-
 use std::ptr::{self, NonNull};
 
 use hashbrown::HashMap;
+use rustix::mm::{Advice, madvise};
 use tenon_sdk::abi::{HEAP_CLASSES, HEAP_UNIT_BYTES, Heap};
 use tenon_store::TenantId;
 
@@ -19,6 +19,10 @@ const LARGEST_RANGE_BYTES: usize = 256 << 10;
 
 /// What a block costs besides its bytes.
 const BLOCK_OVERHEAD_BYTES: usize = 64;
+
+/// The allocator may hold on to what it is given back. So a block's pages go back to the kernel if the
+/// call's other blocks take this much.
+const KEPT_BYTES: usize = 4 << 20;
 
 const _: () = assert!(FIRST_BYTES >= HEAP_UNIT_BYTES << (HEAP_CLASSES - 1));
 
@@ -105,9 +109,7 @@ impl Arena {
         let old = if block.is_null() { None } else { Some(*self.blocks.get(&block)?) };
         let align = old.map_or(align, |old| old.align());
         let new = if size == 0 { None } else { Some(Layout::from_size_align(size, align).ok()?) };
-        let [old_cost, new_cost] = [old, new].map(|layout| {
-            layout.map_or(0, |it| it.size().saturating_add(it.align() + BLOCK_OVERHEAD_BYTES))
-        });
+        let [old_cost, new_cost] = [old, new].map(|layout| layout.map_or(0, cost));
         if new_cost.saturating_sub(old_cost) > spare_bytes {
             return None;
         }
@@ -123,7 +125,7 @@ impl Arena {
                     resized
                 }
                 (Some(old), None) => {
-                    alloc::dealloc(block, old);
+                    free(block, old, self.block_bytes - old_cost);
                     ptr::null_mut()
                 }
             }
@@ -137,11 +139,35 @@ impl Arena {
     #[cold]
     fn free_blocks(&mut self) {
         for (block, layout) in std::mem::take(&mut self.blocks) {
+            self.block_bytes -= cost(layout);
             // SAFETY: it was allocated with this layout, and the call that used it is over.
-            unsafe { alloc::dealloc(block, layout) };
+            unsafe { free(block, layout, self.block_bytes) };
         }
-        (self.block_bytes, self.range_bytes) = (0, FIRST_BYTES);
+        self.range_bytes = FIRST_BYTES;
     }
+}
+
+fn cost(layout: Layout) -> usize {
+    layout.size().saturating_add(layout.align() + BLOCK_OVERHEAD_BYTES)
+}
+
+/// Frees a block of a call whose other blocks take `other_bytes`.
+///
+/// # Safety
+///
+/// As for [`alloc::dealloc`].
+unsafe fn free(block: *mut u8, layout: Layout, other_bytes: usize) {
+    if other_bytes >= KEPT_BYTES {
+        let page_bytes = rustix::param::page_size();
+        let skipped = block.addr().next_multiple_of(page_bytes) - block.addr();
+        let bytes = layout.size().saturating_sub(skipped) / page_bytes * page_bytes;
+        if bytes > 0 {
+            // SAFETY: these pages lie wholly in the block. A failure only leaves them in memory.
+            _ = unsafe { madvise(block.add(skipped).cast(), bytes, Advice::LinuxDontNeed) };
+        }
+    }
+    // SAFETY: the caller has promised it.
+    unsafe { alloc::dealloc(block, layout) };
 }
 
 impl Drop for Arena {
@@ -184,5 +210,31 @@ mod tests {
             assert!(was_clean(block.wrapping_add(3000), 6000));
             arena.reset(&mut heap);
         }
+    }
+
+    #[test]
+    fn a_greedy_call_leaves_little_in_memory() {
+        const BLOCK_BYTES: usize = 100 << 10;
+        let (mut arena, page_bytes) = (Arena::default(), rustix::param::page_size());
+        let mut heap = arena.empty_heap();
+        let take = |_| {
+            let block = arena.resize(ptr::null_mut(), BLOCK_BYTES, page_bytes, usize::MAX).unwrap();
+            was_clean(block, BLOCK_BYTES);
+            // What lives on beyond a block keeps the allocator from giving that back.
+            (block, std::hint::black_box(Vec::<u8>::with_capacity(BLOCK_BYTES)))
+        };
+        let blocks: Vec<_> = (0..640).map(take).collect();
+        let resident_bytes = || {
+            let pages = |(block, _): &(*mut u8, _)| {
+                let mut flags = vec![0; BLOCK_BYTES.div_ceil(page_bytes)];
+                // SAFETY: it only writes a flag for each page, or none if they are not mapped.
+                unsafe { libc::mincore(block.cast(), BLOCK_BYTES, flags.as_mut_ptr()) };
+                flags.iter().filter(|flag| **flag & 1 == 1).count()
+            };
+            blocks.iter().map(pages).sum::<usize>() * page_bytes
+        };
+        assert!(resident_bytes() >= 640 * BLOCK_BYTES);
+        arena.reset(&mut heap);
+        assert!(resident_bytes() < 4 * KEPT_BYTES, "{} bytes", resident_bytes());
     }
 }
