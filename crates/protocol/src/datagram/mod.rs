@@ -126,7 +126,7 @@ impl<P> Default for Burst<P> {
 
 impl<P: Copy> Burst<P> {
     /// Adds the datagram that `write` appends.
-    pub(crate) fn push(&mut self, to: P, write: impl FnOnce(&mut Vec<u8>)) {
+    pub fn push(&mut self, to: P, write: impl FnOnce(&mut Vec<u8>)) {
         write(&mut self.bytes);
         self.ends.push((to, self.bytes.len()));
     }
